@@ -19,6 +19,8 @@ from oap.modules import cancel_all
 cygrpc: Any = import_module("grpc._cython.cygrpc")
 BURST = 256
 """Events taken before other work gets its turn."""
+PAUSE_SECONDS = 0.001
+"""While events keep coming, the loop looks for more after this long, which spares waking two threads for each."""
 READ_AHEAD_BYTES = 128 << 10
 _DONE = cygrpc.CompletionType.operation_complete
 
@@ -148,4 +150,10 @@ class Listener:
         except Exception:
             self._taken.release()
             raise
-        self._taken.release()
+        self._loop.call_later(PAUSE_SECONDS, self._look_again)
+
+    def _look_again(self) -> None:
+        if (event := self._queue.poll(0)).completion_type == _DONE:
+            self._take(event)
+        else:
+            self._taken.release()
