@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -18,6 +19,7 @@ from oap.wire.bounded import decode_bounded, parses
 
 MAX_AHEAD_MS = Step.DAY
 MAX_SUGGESTED_TAG = 256
+SUGGESTIONS = 100
 MAX_TAGS = 10_000
 """On a span or a log."""
 MAX_COPIES = 2_000_000
@@ -62,16 +64,24 @@ class Output:
         self.oddities: Counter[str] = Counter()
         self.entities: pl.DataType = pl.String()
         """The type that `rows` have for their entities."""
+        self.postpone: Callable[[Callable[[], None]], None] = lambda work: work()
+        """Takes the work that need not hold up the handler: applying rules, and making blocks."""
 
     def stores(self, stream: str | Table) -> bool:
         return self._catalog.stores(stream)
 
+    def reads(self, source: Source) -> set[str]:
+        return self._catalog.reads(source)
+
     def source(self, source: Source, rows: pl.DataFrame, **columns: pl.Expr | str) -> None:
         """Feeds the source's OAL rules. Of the `columns` added to the rows, only those that a rule reads are made."""
         if not rows.is_empty():
-            for table, states in self._catalog.states(source, rows, self._keys(), **columns):
-                if not states.is_empty():
-                    self.rows[table].append(states)
+            self.postpone(partial(self._apply_rules, source, rows, columns))
+
+    def _apply_rules(self, source: Source, rows: pl.DataFrame, columns: dict[str, pl.Expr | str]) -> None:
+        for table, states in self._catalog.states(source, rows, self._keys(), **columns):
+            if not states.is_empty():
+                self.rows[table].append(states)
 
     def states(self, table: Table, rows: pl.DataFrame | pl.LazyFrame) -> None:
         """The table's columns, with `time` in place of `bucket`. Rows may repeat: L1 merges them."""
@@ -98,14 +108,18 @@ class Output:
         Terms are made from the `indexed` columns, the first of which also groups the rows, and from `tags`: row (a
         position in `records`), key and value. If `error` is indexed, the rows that have it get blocks of their own.
         """
-        if records.is_empty() or not self.stores(kind):
-            return
+        if not records.is_empty() and self.stores(kind):
+            self.postpone(partial(self._store, kind, records, indexed, tags))
+
+    def _store(self, kind: str, records: pl.DataFrame, indexed: Sequence[str], tags: pl.DataFrame | None) -> None:
         blocks, distinct = into_blocks(kind, records, indexed, tags)
         self.blocks += blocks
         short = pl.col("key").str.len_bytes() + pl.col("value").str.len_bytes() < MAX_SUGGESTED_TAG
-        suggestions = distinct.filter(short)
+        day = (_TIME // Step.DAY.value).alias("day")
+        latest = distinct.lazy().filter(short).group_by("key", day, "value").agg(_TIME.max()).sort("time")
+        suggestions = latest.group_by("key", "day").tail(SUGGESTIONS).collect(engine="in-memory")
         entity = self._tag_keys(f"{kind}:" + suggestions["key"])
-        self.states(tables.TAGS, suggestions.lazy().select("time", "value", entity=entity, **{"last:top100": _TIME}))
+        self.states(tables.TAGS, suggestions.select("time", "value", entity=entity, **{"last:top100": _TIME}))
 
     def defer(self, stage: str, rows: pl.DataFrame) -> None:
         """Commits the rows as input for a `Stage`."""

@@ -11,6 +11,7 @@ import polars as pl
 from oap.errors import OapError, UnavailableError
 from oap.l2 import pages
 from oap.l2.head import Head
+from oap.l2.records import peak
 from oap.l2.store import StaleError, Store
 from oap.metrics.functions import NO_LABELS, Shape
 from oap.metrics.metric import Metric
@@ -71,6 +72,8 @@ class Search:
     budget: int = SEARCH_BUDGET
     identity: Sequence[str] = ()
     """Of the records that agree in these columns, `top` gives one."""
+    group: int | None = None
+    """If `keep` wants one value of the first indexed column: its term."""
     cut: bool = field(default=False, init=False)
     """Set if the budget or the time ran out before the search did."""
 
@@ -165,18 +168,16 @@ class Snapshot:
     def top(self, search: Search, limit: int) -> pl.DataFrame | None:
         """The first records in the search's order, or None if none match."""
         column = "rank" if search.order is Order.HIGHEST else "time"
-        descending = search.order is not Order.OLDEST
+        descending = search.order.descends
         best: pl.DataFrame | None = None
+        last: int | None = None
 
         def reaches(values: Any) -> Any:
             """Whether a value, or each of a series, could still be among the best."""
-            if best is None or best.height < limit:
-                return True
-            return values >= best[column][-1] if descending else values <= best[column][-1]
+            return last is None or (values >= last if descending else values <= last)
 
         def may_improve(block: Block) -> bool:
-            bound = {Order.NEWEST: block.end, Order.OLDEST: block.start, Order.HIGHEST: block.rank}[search.order]
-            return bool(reaches(bound))
+            return bool(reaches(getattr(block, search.order.field)))
 
         def keep(records: pl.DataFrame) -> pl.DataFrame:
             """Spares the search's filter, which may be costly, the records that come too late."""
@@ -191,6 +192,7 @@ class Snapshot:
             order = [column, *(name for name, kind in best.schema.items() if kind == pl.String)]
             best = best.sort(order, descending=descending)
             best = (best.unique(search.identity, maintain_order=True) if search.identity else best).head(limit)
+            last = best[column][-1] if best.height == limit else None
         search.cut |= narrowed.cut
         return best
 
@@ -205,18 +207,22 @@ class Snapshot:
         scan = Scan(Retention.RECORDS, search.kind, search.during, None, search.terms, search.min_rank)
         seen: set[str] = set()
         at_once = max(1, min(at_once, _READ_AT_ONCE))
-        for limit in sorted({min(size, search.budget) for size in (8 * at_once, 512, search.budget)}):
+        group = search.group if search.order is Order.HIGHEST else None
+        sizes = (8 * at_once, 512) if group is None else (512,)
+        for limit in sorted({min(size, search.budget) for size in (*sizes, search.budget)}):
             found = storage.scan(scan._replace(order=search.order, limit=limit))
             blocks = [block for block in found if block.id not in seen and self.head.has_published(block)]
             seen.update(block.id for block in found)
+            if group is not None:
+                blocks = sorted((one._replace(rank=peak(one, group)) for one in blocks), key=lambda one: -one.rank)
             while blocks:
                 some, blocks = [block for block in blocks[:at_once] if wanted(block)], blocks[at_once:]
                 if not some:
-                    return
+                    break
                 if monotonic() > self._deadline:
                     search.cut = True
                     return
-                at_once = min(at_once * 2, _READ_AT_ONCE)
+                at_once = min(at_once * 4, _READ_AT_ONCE)
                 try:
                     records = stack(self._store.frames(some))
                 except StaleError:

@@ -1,14 +1,16 @@
 """Records are stored in blocks, and terms find the blocks."""
 
-import zlib
+from array import array
+from collections import defaultdict
 from collections.abc import Sequence
 
 import polars as pl
+from isal.isal_zlib import crc32
 
 from oap.l2 import codec
 from oap.l2.writer import draft
 from oap.model.time import Step
-from oap.services.storage import NewBlock, Retention
+from oap.services.storage import Block, NewBlock, Retention
 
 BLOCK_RECORDS = 256
 BLOCK_BYTES = 1 << 20
@@ -16,11 +18,29 @@ BLOCK_BYTES = 1 << 20
 
 def term(column: str, value: str | bool) -> int:
     """Finds the blocks in which an indexed column may have this value."""
-    return zlib.crc32(f"{column}={str(value).lower() if isinstance(value, bool) else value}".encode(errors="replace"))
+    return crc32(f"{column}={str(value).lower() if isinstance(value, bool) else value}".encode(errors="replace"))
 
 
 def tag_term(key: str, value: str) -> int:
     return term(f"tag:{key}", value)
+
+
+def peak(block: Block, group: int) -> int:
+    """No record of the group, given by its term, has a higher rank in this block."""
+    return int(block.first.partition(_peak_key(group))[2].partition(" ")[0] or block.rank)
+
+
+def _peak_key(group: int) -> str:
+    """Short, so groups may share one."""
+    return f" {group % 4096:03x}="
+
+
+def _peaks(records: pl.DataFrame, column: str) -> dict[int, str]:
+    """Of each block. Without them, one slow service would make its neighbours' searches read every block it is in."""
+    highest: dict[int, dict[str, int]] = defaultdict(dict)
+    for block, value, rank in records.group_by("block", column).agg(pl.col("rank").max()).sort("rank").iter_rows():
+        highest[block][_peak_key(term(column, value))] = rank
+    return {block: "".join(f"{key}{rank}" for key, rank in sorted(ranks.items())) for block, ranks in highest.items()}
 
 
 def into_blocks(
@@ -50,12 +70,14 @@ def into_blocks(
             *(ordered.select("block", c).unique().select("block", text=pl.format(c + "={}", c)) for c in indexed),
         ]
     ).drop_nulls()
-    hashes = pl.Series("term", list(map(zlib.crc32, texts["text"].cast(pl.Binary).to_list())), pl.UInt32)
-    terms = dict(texts.select("block", hashes).group_by("block").agg(pl.col("term").unique()).iter_rows())
+    by_block = texts.group_by("block").agg(pl.col("text").cast(pl.Binary))
+    # Packed, since as Python's numbers they would outweigh the blocks.
+    terms = {n: array("I", set(map(crc32, own.to_list()))) for n, own in zip(*by_block, strict=True)}
+    peaks = _peaks(ordered.drop_nulls("rank"), indexed[0]) if indexed and "rank" in records else {}
 
     encoded = codec.encode_slices(ordered.drop("row", "block"), bounds["len"])
     blocks = [
-        draft(data, Retention.RECORDS, kind, terms.get(block, ()), start=start, end=end, rank=rank)
-        for data, (block, _, start, end, rank) in zip(encoded, bounds.iter_rows(), strict=True)
+        draft(data, Retention.RECORDS, kind, terms.get(n, ()), start=start, end=end, rank=rank, first=peaks.get(n, ""))
+        for data, (n, _, start, end, rank) in zip(encoded, bounds.iter_rows(), strict=True)
     ]
     return blocks, tags.select("key", "value", time=bounds["end"].gather(tags["block"]))

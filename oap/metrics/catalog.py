@@ -85,10 +85,13 @@ class Catalog:
         """
         plans = self._rules.get().plans.get(source.name, ())
         # Step by step: Polars takes longer to plan this than to do it.
-        read = {"entity", "time"}.union(*(plan.reads for plan in plans))
-        fields = rows.select(**{name: made.get(name, name) for name in read}).with_columns(keys)
+        fields = rows.select(**{name: made.get(name, name) for name in self.reads(source)}).with_columns(keys)
         for table, matches, columns, _ in plans:
             yield table, fields.filter(matches).select(*ROW, **columns)
+
+    def reads(self, source: Source) -> set[str]:
+        """The fields that its rules use."""
+        return {"entity", "time"}.union(*(plan.reads for plan in self._rules.get().plans.get(source.name, ())))
 
     def stores(self, stream: str | Table) -> bool:
         """False for a kind of record, a table or a metric of slow records that a rule disables."""

@@ -36,7 +36,7 @@ class Block(NamedTuple):
     end: int = 0
     rank: int = 0
     first: str = ""
-    """`first` and `last` bound the block's keys, inclusive, in byte order."""
+    """`first` and `last` bound the block's keys, inclusive, in byte order. Records have their peaks in `first`."""
     last: str = ""
 
 
@@ -49,11 +49,17 @@ class NewBlock(NamedTuple):
 
 class Order(StrEnum):
     NEWEST = "newest"
-    """By `end`, descending."""
     OLDEST = "oldest"
-    """By `start`, ascending."""
     HIGHEST = "highest"
-    """By `rank`, descending."""
+
+    @property
+    def field(self) -> str:
+        """Of a block, by which it sorts."""
+        return {Order.NEWEST: "end", Order.OLDEST: "start", Order.HIGHEST: "rank"}[self]
+
+    @property
+    def descends(self) -> bool:
+        return self is not Order.OLDEST
 
 
 class Scan(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from oap.errors import OapError
+from oap.ingest.output import SUGGESTIONS
 from oap.l2.reader import Search
 from oap.l2.records import tag_term, term
 from oap.model import tables
@@ -16,7 +17,6 @@ from oap.wire.columns import decode
 from oap_modules.query import entities, limits
 from oap_modules.query.request import Request
 
-SUGGESTIONS = 100
 _OWNERS = {"service": "serviceId", "instance": "serviceInstanceId", "endpoint": "endpointId"}
 _ITEM = pl.element().struct
 
@@ -40,6 +40,8 @@ class Records:
         if value is not None and value != "":
             self._terms.append(term(column, value))
             self.where(pl.col(column) == value)
+            if column == "service":
+                self.search.group = self._terms[-1]
 
     def owned(self, condition: Input, trace: str | None) -> None:
         """By service, instance and endpoint, given by id or by name, and by trace."""

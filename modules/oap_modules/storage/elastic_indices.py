@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from oap.errors import OapError
-from oap.services.storage import FORMAT_VERSION, NewBlock, Order, Retention, Scan
+from oap.services.storage import FORMAT_VERSION, NewBlock, Retention, Scan
 from oap_modules.storage.elastic_client import Client, ElasticSettings
 from oap_modules.storage.partitions import DATED, DAY_MS, Partition
 
@@ -16,7 +16,6 @@ DOCUMENTS = "documents"
 MISSING = "index_not_found_exception"
 LAST_DAY = 2_932_896
 """The end of the year 9999."""
-ORDERS = {Order.NEWEST: {"end": "desc"}, Order.OLDEST: {"start": "asc"}, Order.HIGHEST: {"rank": "desc"}}
 BLOCK_FIELDS = {
     **{name: {"type": "keyword", "doc_values": False} for name in ("table", "writer", "first", "last")},
     **{name: {"type": "long"} for name in ("commit", "start", "end", "rank")},
@@ -108,7 +107,7 @@ def search(scan: Scan) -> dict[str, Any]:
     filters += [{"range": {field: {bound: value}}} for field, bound, value in ranges]
     return {
         "query": {"bool": {"filter": filters}},
-        "sort": [ORDERS[scan.order]],
+        "sort": [{scan.order.field: "desc" if scan.order.descends else "asc"}],
         "stored_fields": "_none_",
         "docvalue_fields": ["block"],
     }

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import IO, Annotated
 
@@ -26,11 +26,7 @@ from oap_modules.storage.embedded_file import Database
 from oap_modules.storage.partitions import DATED, DAY_MS, Partition, by_partition, ended_before, expired
 
 BLOCKS_PER_READ = 100
-_ORDERS: dict[Order, Callable[[Block], int]] = {
-    Order.NEWEST: lambda block: -block.end,
-    Order.OLDEST: lambda block: block.start,
-    Order.HIGHEST: lambda block: -block.rank,
-}
+BLOCKS_PER_INSERT = 128
 CHECKPOINT_BYTES = 12 << 20
 log = logging.getLogger(__name__)
 
@@ -95,7 +91,9 @@ class EmbeddedStorage(Storage):
                     partitions[partition] = tables.create(cursor, partition)
                 elif repeated:
                     tables.delete(cursor, partition, [new.block for new in group])
-                partitions[partition] = tables.insert(cursor, partition, partitions[partition], group)
+                for at in range(0, len(group), BLOCKS_PER_INSERT):
+                    some = group[at : at + BLOCKS_PER_INSERT]
+                    partitions[partition] = tables.insert(cursor, partition, partitions[partition], some)
             cursor.commit()
             state.partitions = partitions
             # DuckDB goes by the size of its log, which large puts pass by.
@@ -127,7 +125,7 @@ class EmbeddedStorage(Storage):
             found += (Block(row[0], scan.retention, *row[1:]) for row in rows)
             if scan.order is not Order.HIGHEST and scan.limit is not None and len(found) >= scan.limit:
                 break
-        return sorted(found, key=_ORDERS[scan.order])[: scan.limit]
+        return sorted(found, key=attrgetter(scan.order.field), reverse=scan.order.descends)[: scan.limit]
 
     def delete(self, blocks: Sequence[Block]) -> None:
         with self._database.writing() as (cursor, state):

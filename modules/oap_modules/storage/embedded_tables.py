@@ -14,14 +14,13 @@ from typing import NamedTuple
 import pyarrow as pa
 from duckdb import DuckDBPyConnection as Cursor
 
-from oap.services.storage import Block, Document, NewBlock, Order, Scan
+from oap.services.storage import Block, Document, NewBlock, Scan
 from oap_modules.storage.partitions import Partition
 
 ROW_GROUP = 32768
 CHUNK = 256
 RUN = 1 << 20
 COLUMNS = 'id, "table", writer, "commit", start, "end", rank, first, last'
-ORDERS = {Order.NEWEST: '"end" DESC', Order.OLDEST: "start", Order.HIGHEST: "rank DESC"}
 TEXT, LONG = pa.string(), pa.int64()
 TYPES = (TEXT, TEXT, TEXT, LONG, LONG, LONG, LONG, TEXT, TEXT, pa.uint32())
 
@@ -146,7 +145,8 @@ def read(numbers: Iterable[int], partition: Partition, partitions: Collection[Pa
 def scan(scan: Scan, partition: Partition, partitions: Collection[Partition]) -> str:
     where = " AND ".join(_conditions(scan, partition)) or "true"
     limit = "" if scan.limit is None else f" LIMIT {scan.limit:d}"
-    select = f"SELECT {COLUMNS} FROM {partition}.blocks WHERE {where} ORDER BY {ORDERS[scan.order]}{limit}"
+    order = f'"{scan.order.field}" {"DESC" if scan.order.descends else "ASC"}'
+    select = f"SELECT {COLUMNS} FROM {partition}.blocks WHERE {where} ORDER BY {order}{limit}"
     return select if partition in partitions else ""
 
 

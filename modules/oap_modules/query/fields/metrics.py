@@ -118,7 +118,7 @@ def type_of(request: Request, name: str) -> str:
 @field("listMetrics")
 def list_metrics(request: Request, regex: str | None = None) -> list[dict[str, str]]:
     try:
-        pattern = compiled(regex or ".*")
+        pattern = compiled.__wrapped__(regex or ".*")
     except ValueError as error:
         raise OapError(f"bad regular expression: {error}") from None
     metrics = sorted(request.catalog.metrics().items())
