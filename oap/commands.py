@@ -107,9 +107,10 @@ def serve(config: Path) -> None:
             stopping.set()
             _end_in_time()
 
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop)
         manager = prepare(config)
+        # Not before Polars is imported, whose own handler would abort the work in hand.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, stop)
         # Records are short-lived and form no cycles: frequent collections would double the cost of reading Kafka.
         gc.freeze()
         gc.set_threshold(100_000)

@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic import NonNegativeInt, field_validator
 
-from oap.resources import MIB, Budget, cpu_limit, memory_limit
+from oap.resources import MIB, Budget, memory_limit
 from oap.settings import Settings, setting
 
 LEAST_MIB = 512
@@ -42,11 +42,11 @@ class JsonFormatter(logging.Formatter):
 
 
 def set_up(settings: ProcessSettings) -> None:
-    # Libraries read these when they are imported. Decoding, compression and storage keep the other cores busy.
-    threads = max(1, min(cpu_limit() // 2, settings.budget().threads))
-    os.environ.setdefault("POLARS_MAX_THREADS", str(threads))
+    # Libraries read these when they are imported. Our own threads do most of Polars' work: see `oap.threads`.
+    os.environ.setdefault("POLARS_MAX_THREADS", "1")
     # Threads take turns at large buffers. With an arena or an allocator each, all would keep their own peak.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{threads},dirty_decay_ms:1000,muzzy_decay_ms:0")
+    # Set, since a parent process that uses Polars leaves its own value here.
+    os.environ["_RJEM_MALLOC_CONF"] = "narenas:1,dirty_decay_ms:1000,muzzy_decay_ms:0"
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if platform.libc_ver()[0] == "glibc":
         # Giving freed buffers back at once costs CPU, so only a small budget does.

@@ -1,6 +1,5 @@
 """What the machine and its cgroup allow, and how one memory budget is shared out."""
 
-import math
 import os
 import shutil
 from collections.abc import Iterator
@@ -32,35 +31,26 @@ class Budget:
         self.calls = spare // (224 << 10)
         self.waiters = spare // (3584 << 10)
         """Senders that wait for room in the journal: each holds what it has sent."""
-        self.threads = spare // (128 * MIB)
 
 
 def memory_limit(root: Path = Path("/")) -> int:
     """The cgroup's, else `DEFAULT_MEMORY`."""
     machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    limits = (words[0] for words in _cgroup(root, "memory", "memory.max", "memory.limit_in_bytes"))
     # Version 1 spells "none" as a huge number.
-    return min((limit for limit in limits if limit < machine), default=min(machine, DEFAULT_MEMORY))
+    return min((limit for limit in _cgroup_limits(root) if limit < machine), default=min(machine, DEFAULT_MEMORY))
 
 
-def cpu_limit(root: Path = Path("/")) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = _cgroup(root, "cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-    return min([cores, *(math.ceil(quota / period) for quota, period in quotas if quota > 0)])
-
-
-def _cgroup(root: Path, controller: str, version_2: str, *version_1: str) -> Iterator[list[int]]:
-    """The numbers in these files, for our cgroup and each one above it that sets them."""
+def _cgroup_limits(root: Path) -> Iterator[int]:
+    """Of our cgroup, and of each one above it that sets one."""
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
-            if controllers and controller not in controllers.split(","):
+            if controllers and "memory" not in controllers.split(","):
                 continue
-            own = Path(path.lstrip("/"))
+            own, name = Path(path.lstrip("/")), "memory.limit_in_bytes" if controllers else "memory.max"
             for group in (own, *own.parents):
-                folder, names = root / "sys/fs/cgroup" / controllers / group, version_1 if controllers else [version_2]
                 with suppress(OSError, ValueError):
-                    yield [int(word) for name in names for word in (folder / name).read_text().split()]
+                    yield int((root / "sys/fs/cgroup" / controllers / group / name).read_text())
 
 
 def spare_disk(folder: Path, reserves: int) -> int:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from oap.config import Config
 from oap.l2 import fold
-from oap.model.time import Step, now
+from oap.model.time import Step
 from oap.offline import node as offline
 from tests.server import ROOT
 
@@ -19,7 +19,7 @@ class Node(offline.Node):
     def fold(self):
         """Moves all that is pending into pages."""
         while (head := self.store.head()).deltas or head.carried:
-            assert fold.fold(self.store, self._writer, self.reader.calendar, head, now() + Step.DAY)
+            assert fold.fold(self.store, self._writer, self.reader.calendar, head, settle=True)
 
     def values(self, metric, entity, start, end=None, step=Step.MINUTE):
         """In order of bucket, then of labels."""

@@ -3,7 +3,9 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from concurrent.futures import Future
+from functools import partial
+from typing import NamedTuple
 
 import polars as pl
 
@@ -15,10 +17,13 @@ from oap.l2.writer import draft_work
 from oap.metrics.states import Table, merge, new_numbering, pack, stack
 from oap.model import tables
 from oap.services.storage import NewBlock
+from oap.threads import Threads
 
 MERGE_ROWS = 60_000
 """A table's new rows are merged once they pass this, and outnumber the merged ones."""
 ENTITY_BYTES = 200
+_FAILURES = (Exception, pl.exceptions.PanicException)
+_SECOND = Threads(1, "l1")
 log = logging.getLogger(__name__)
 
 
@@ -42,16 +47,22 @@ class L1:
         self._rows: dict[Table, list[pl.DataFrame]] = defaultdict(list)
         self._deferred: dict[str, list[pl.DataFrame]] = defaultdict(list)
         self._blocks: list[NewBlock] = []
-        self.rows_in = self.rows_out = self._highest_entity = 0
+        self._behind: tuple[Future[bool], Callable[[], None]] | None = None
+        self.rows_in = self.rows_out = 0
+        self.size = 0
+        """Roughly, in bytes."""
         self.refused: Counter[tuple[str, str]] = Counter()
         self.oddities: Counter[tuple[str, str]] = Counter()
 
-    def handle(self, kind: str, batch: pl.DataFrame, handler: Handler) -> None:
+    def handle(self, kind: str, batch: pl.DataFrame, handler: Handler, *, overlap: bool = False) -> None:
         """A batch that fails is halved until the records at fault are refused alone.
 
-        If it has the column `lane`, what becomes of each lane's records is counted.
+        If it has the column `lane`, what becomes of each lane's records is counted. With `overlap`, a second thread
+        applies the rules, makes the blocks and merges, until the next batch is analysed or `settle` is called.
         """
-        output = self._attempt(kind, batch.drop("lane") if "lane" in batch else batch, handler)
+        postponed: list[Callable[[], None]] | None = [] if overlap else None
+        output = self._attempt(kind, batch.drop("lane") if "lane" in batch else batch, handler, postponed)
+        self.settle()
         if output is None:
             parts = list(batch.iter_slices((batch.height + 1) // 2))
         elif "lane" in batch and output.refused and batch["lane"].n_unique() > 1:
@@ -62,21 +73,45 @@ class L1:
                 stored = (pl.len().cast(pl.Int64) - output.refused.total()).clip(0)
                 fates = {"time": pl.lit(output.now), "stored:sum": stored, "refused:sum": pl.len() - stored}
                 output.states(tables.LANES, batch.group_by(entity="lane").agg(**fates))
-            self._add(output)
+            if postponed is None:
+                self._add(output)
+            else:
+                again = partial(self.handle, kind, batch, handler)
+                self._behind = _SECOND.submit(self._finish, output, postponed), again
             return
-        del output
+        del output, postponed
         for part in parts:
             self.handle(kind, part, handler)
 
-    def _attempt(self, kind: str, batch: pl.DataFrame, handler: Handler) -> Output | None:
+    def settle(self) -> None:
+        """Waits for the second thread. A batch that failed there is handled again, to find the record at fault."""
+        if self._behind:
+            (finishing, again), self._behind = self._behind, None
+            if not finishing.result():
+                again()
+
+    def _finish(self, output: Output, postponed: list[Callable[[], None]]) -> bool:
+        try:
+            while postponed:
+                postponed.pop(0)()
+        except _FAILURES:
+            return False
+        self._add(output)
+        return True
+
+    def _attempt(
+        self, kind: str, batch: pl.DataFrame, handler: Handler, postponed: list[Callable[[], None]] | None
+    ) -> Output | None:
         """None if it fails for several records. The failed attempt's memory is then free."""
         output = self._new_output(kind)
+        if postponed is not None:
+            output.postpone = postponed.append
         try:
             handler(batch, output)
         except (UnavailableError, OSError):
             # No record's fault.
             raise
-        except (Exception, pl.exceptions.PanicException) as error:
+        except _FAILURES as error:
             if batch.height > 1:
                 return None
             reason = "too_large" if isinstance(error, TooLargeError) else "failed"
@@ -91,13 +126,15 @@ class L1:
         output.entities = self._entities
         return output
 
-    def size(self) -> int:
-        """Roughly, in bytes."""
+    def _measure(self) -> int:
         frames = (frame for held in (self._rows, self._deferred) for frames in held.values() for frame in frames)
         rows = int(sum(frame.estimated_size() for frame in frames))
-        return rows + ENTITY_BYTES * self._highest_entity + sum(len(new.data) for new in self._blocks)
+        # A new name gets the next number.
+        entities: int = pl.Series([f"\0{self.rows_in}"], dtype=self._entities).to_physical()[0]
+        return rows + ENTITY_BYTES * entities + sum(len(new.data) for new in self._blocks)
 
     def flush(self) -> Flush:
+        self.settle()
         parts = {}
         while self._rows:
             table, frames = self._rows.popitem()
@@ -117,7 +154,6 @@ class L1:
             self.rows_in += sum(frame.height for frame in frames)
             if sum(frame.height for frame in held[1:]) > max(MERGE_ROWS, held[0].height):
                 held[:] = [merge(stack(held))]
-            self._highest_entity = max(self._highest_entity, cast(int, held[-1]["entity"].to_physical().max() or 0))
             # Text is a view into its batch, and would keep all of that in memory.
             if pl.String in held[-1].dtypes:
                 held[-1] = held[-1].with_columns(pl.col(pl.String) + "")
@@ -126,3 +162,4 @@ class L1:
         self._blocks += output.blocks
         self.refused.update({(output.kind, reason): count for reason, count in output.refused.items()})
         self.oddities.update({(output.kind, oddity): count for oddity, count in output.oddities.items()})
+        self.size = self._measure()

@@ -17,6 +17,7 @@ from oap.model import ids, tables
 from oap.model.time import Step, now
 
 MAX_TAG_KEYS = 2000
+_NONE: frozenset[str] = frozenset()
 # A path step with a digit in it, unless it is a version such as v2.
 _ID = re.compile(r"(?<=/)(?!v\d{1,2}(?:/|$))[^/\d]*\d[^/]*")
 
@@ -117,11 +118,13 @@ class Naming:
         always: Container[str] = (),
     ) -> pl.Series:
         pairs = pl.DataFrame({"service": services, "name": names})
-        distinct = pairs.unique(maintain_order=True).drop_nulls()
+        distinct = pairs.drop_nulls().unique(maintain_order=True).group_by("service", maintain_order=True).all()
         with self._lock:
             changes = [
                 (service, name, final)
-                for service, name in distinct.iter_rows()
+                for service, own in distinct.iter_rows()
+                if service in always or not known.names.get(service, _NONE).issuperset(own)
+                for name in own
                 if (service in always or name not in known.names.get(service, ()))
                 and (final := rename(service, name)) != name
             ]

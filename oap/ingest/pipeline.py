@@ -202,13 +202,13 @@ class Pipeline:
         while True:
             runs = await self._take(due)
             tick, due = _Tick(L1(self.new_output)), monotonic() + self._tick_seconds
-            while await asyncio.to_thread(self._handle, runs, tick) and self._queued_bytes > self.batch_bytes // 4:
+            while await asyncio.to_thread(self._handle, runs, tick):
                 runs = await self._take(0)
             await ticks.join()
             ticks.put_nowait(tick)
 
     def _handle(self, runs: list[Run], tick: _Tick) -> bool:
-        """Says whether the tick has room for more."""
+        """Says whether the tick goes on, since more records wait and it has room for them."""
         by_kind: dict[str, list[Run]] = defaultdict(list)
         for run in runs:
             if tick.until.get(run.lane, tick.after.setdefault(run.lane, run.after)) != run.after:
@@ -237,8 +237,11 @@ class Pipeline:
             if (long := batch["data"].bin.size() > self._store.budget.record).any():
                 tick.l1.handle(kind, batch.filter(long), self._refuse_long)
                 batch = batch.filter(~long)
-            self.suspects.watch(kind, batch, self.handlers.get(kind, _refuse_unhandled), tick.l1.handle)
-        return monotonic() - tick.began < BUSY_TICKS * self._tick_seconds and tick.l1.size() < 8 * self.batch_bytes
+            self.suspects.watch(kind, batch, self.handlers.get(kind, _refuse_unhandled), tick.l1)
+        has_room = monotonic() - tick.began < BUSY_TICKS * self._tick_seconds and tick.l1.size < 8 * self.batch_bytes
+        if not (goes_on := has_room and self._queued_bytes > self.batch_bytes // 4):
+            self.suspects.settle(tick.l1)
+        return goes_on
 
     def _refuse_long(self, batch: pl.DataFrame, out: Output) -> None:
         most = self._store.budget.record

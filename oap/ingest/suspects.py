@@ -8,12 +8,12 @@ kill from outside costs none.
 import logging
 import os
 from array import array
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
 
+from oap.ingest.l1 import L1
 from oap.ingest.output import Handler, Output
 
 PIECES = (128, 1, 1)
@@ -27,6 +27,7 @@ class Suspects:
     def __init__(self) -> None:
         self._file: int | None = None
         self._deaths = 0
+        self._in_hand: list[int] = []
         self._suspects: set[int] = set()
         self._guilty: set[int] = set()
 
@@ -49,8 +50,8 @@ class Suspects:
             file, self._file = self._file, None
             os.close(file)
 
-    def watch(self, kind: str, batch: pl.DataFrame, handler: Handler, run: Callable[..., None]) -> None:
-        """Calls `run` with the kind, a piece of the batch and its handler, until all is taken."""
+    def watch(self, kind: str, batch: pl.DataFrame, handler: Handler, l1: L1) -> None:
+        """Has L1 handle the batch. It stays in hand until the next one is through, or until `settle`."""
         hashes = batch["data"].hash()
         if self._suspects or self._guilty:
             listed = self._suspects, self._guilty
@@ -58,18 +59,23 @@ class Suspects:
             if self._deaths > len(PIECES):
                 guilty |= suspect
             if guilty.any():
-                run(kind, batch.filter(guilty), self._set_aside)
+                l1.handle(kind, batch.filter(guilty), self._set_aside)
             for piece in batch.filter(suspect & ~guilty).iter_slices(PIECES[min(self._deaths, len(PIECES)) - 1]):
+                self.settle(l1)
                 self._note(cleared := piece["data"].hash().to_list(), self._deaths + 1)
-                run(kind, piece, handler)
+                l1.handle(kind, piece, handler)
+                self._note([], 0)
                 self._suspects.difference_update(cleared)
             batch, hashes = batch.filter(~suspect & ~guilty), hashes.filter(~suspect & ~guilty)
-        try:
-            if not batch.is_empty():
-                self._note(hashes.to_list(), 1)
-                run(kind, batch, handler)
-        finally:
-            self._note([], 0)
+        if not batch.is_empty():
+            before, self._in_hand = self._in_hand, hashes.to_list()
+            self._note(before + self._in_hand, 1)
+            l1.handle(kind, batch, handler, overlap=True)
+
+    def settle(self, l1: L1) -> None:
+        l1.settle()
+        self._in_hand = []
+        self._note([], 0)
 
     def _note(self, hashes: list[int], deaths: int) -> None:
         if self._file is not None:

@@ -74,7 +74,7 @@ class Upkeep:
                     return False
                 with self._unless_stale(head):
                     is_last = all(delta.time > began for delta in head.deltas)
-                    fold.fold(store, self._writer, self._reader.calendar, head, now() + fold.CARRY_LIMITS[1])
+                    fold.fold(store, self._writer, self._reader.calendar, head, settle=True)
                     if is_last:
                         break
         return True
@@ -92,8 +92,9 @@ class Upkeep:
                     worked |= self._resolve(name, stage, mark)
                     self._due[name] = monotonic() + STAGE_REST * (monotonic() - began)
             if fold.is_due(head, now()) and store.leads("fold"):
-                folded = fold.fold(store, self._writer, self._reader.calendar, head, start := now())
-                if folded and fold.settles(head, start):
+                settle = fold.settles(head, start := now())
+                folded = fold.fold(store, self._writer, self._reader.calendar, head, settle=settle)
+                if folded and settle:
                     self._note(STATISTICS, start)
                 worked |= folded
         return worked

@@ -23,20 +23,20 @@ def is_due(head: Head, now: int) -> bool:
 
 
 def settles(head: Head, now: int) -> bool:
-    """Whether a fold also rewrites hour and day pages."""
+    """Whether hour and day pages are due."""
     return _over(head.carried, CARRY_LIMITS, now)
 
 
-def fold(store: Store, writer: Writer, calendar: Calendar, head: Head, now: int) -> bool:
-    """False if another node folded first."""
+def fold(store: Store, writer: Writer, calendar: Calendar, head: Head, *, settle: bool) -> bool:
+    """With `settle` it also rewrites hour and day pages. False if another node folded first."""
     deltas = _oldest(head.deltas, store.budget.fold)
-    carried = head.carried if settles(head, now) else []
+    carried = head.carried if settle else []
     by_minute, by_hour = store.bundles(deltas), store.bundles(carried)
     drafts: list[NewBlock] = []
     replaced: list[Block] = []
     carry = {}
 
-    def add(table: Table, step: Step, states: pl.DataFrame) -> None:
+    def add(table: Table, step: Step, states: pl.DataFrame, *, is_merged: bool = True) -> None:
         if step not in table.steps:
             return
         times = sorted(pages.time_of(bucket, step, calendar) for bucket in states["bucket"].unique())
@@ -48,8 +48,9 @@ def fold(store: Store, writer: Writer, calendar: Calendar, head: Head, now: int)
             old += [page for page in found if page.end in wanted and page.rank <= head.fold]
         stored = [codec.decode(data) for data in store.read(pages.current(old, head))]
         if stored:
-            states = merge(stack([states, unpack(stored, states["entity"].dtype)]))
-        drafts.extend(pages.cut(table, step, states, head.fold + 1, calendar))
+            states = stack([states, unpack(stored, states["entity"].dtype)])
+        merged = states if is_merged and not stored else merge(states)
+        drafts.extend(pages.cut(table, step, merged, head.fold + 1, calendar))
         replaced.extend(old)
 
     for name in {name for parts in by_minute + by_hour for name in parts}:
@@ -57,14 +58,16 @@ def fold(store: Store, writer: Writer, calendar: Calendar, head: Head, now: int)
         fine, coarse = ([codec.decode(b[name]) for b in bundles if name in b] for bundles in (by_minute, by_hour))
         later = [unpack(coarse, entities)] if coarse else []
         if fine:
-            add(table, Step.MINUTE, minutes := merge(unpack(fine, entities)))
+            minutes = unpack(fine, entities)
+            if Step.MINUTE in table.steps:
+                add(table, Step.MINUTE, minutes := merge(minutes))
             later.append(calendar.floor_buckets(minutes, Step.HOUR))
         if table.steps == (Step.MINUTE,):
             continue
         hours = merge(stack(later))
-        if carried:
+        if settle:
             add(table, Step.HOUR, hours)
-            add(table, Step.DAY, merge(calendar.floor_buckets(hours, Step.DAY)))
+            add(table, Step.DAY, calendar.floor_buckets(hours, Step.DAY), is_merged=False)
         else:
             carry[name] = codec.encode(pack(hours))
     kept = [draft_work(codec.bundle(carry))] if carry else []

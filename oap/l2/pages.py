@@ -35,12 +35,12 @@ def time_of(bucket: int, step: Step, calendar: Calendar) -> int:
 
 def cut(table: Table, step: Step, states: pl.DataFrame, fold: int, calendar: Calendar) -> Iterator[NewBlock]:
     """A bucket's pages cover every possible entity, so a scan that finds an old page finds its successor too."""
-    name = _name(table, step)
-    for (bucket,), rows in pack(states).sort("entity").partition_by("bucket", as_dict=True).items():
-        time = time_of(bucket, step, calendar)
+    name, packed, start = _name(table, step), pack(states).sort("bucket", "entity"), 0
+    for count, bucket in packed["bucket"].rle().struct.unnest().iter_rows():
+        rows, time, start = packed.slice(start, count), time_of(bucket, step, calendar), start + count
         edges = ["", *rows["entity"].gather_every(PAGE_ENTITIES)[1:], LAST_KEY]
-        for page, first, last in zip(rows.iter_slices(PAGE_ENTITIES), edges, edges[1:], strict=False):
-            data = codec.encode(page)
+        encoded = codec.encode_slices(rows, [PAGE_ENTITIES] * (len(edges) - 1))
+        for data, first, last in zip(encoded, edges, edges[1:], strict=False):
             first, last = first[:EDGE_LENGTH], last[:EDGE_LENGTH] + (LAST_KEY if last[EDGE_LENGTH:] else "")
             yield draft(data, table.retention, name, start=time, end=time, rank=fold, first=first, last=last)
 

@@ -52,6 +52,10 @@ class Node:
         batch = data.to_frame("data").with_columns(key=pl.lit(key, pl.Binary), received=received or now())
         l1 = L1(self.pipeline.new_output)
         l1.handle(kind, batch, self.pipeline.handlers[kind])
+        self.commit(l1)
+        return l1
+
+    def commit(self, l1: L1) -> None:
         flush = l1.flush()
 
         def publish(head: Head) -> bool:
@@ -62,4 +66,3 @@ class Node:
             raise OapError("the commit was refused")
         while any(stage.inputs for stage in self.store.head().stages.values()):
             self._upkeep.step()
-        return l1

@@ -21,13 +21,14 @@ def decode_bounded(data: pl.Series, message: Any) -> pl.DataFrame:
     sizes = data.bin.size().cast(pl.Int64)
     for record in data.filter(sizes > PIECE_BYTES):
         check_fields(record, message.DESCRIPTOR)
-    pieces, start, room = [], 0, SPARE_BYTES + GROWTH * float(sizes.sum())
-    for count in (sizes.cum_sum() // PIECE_BYTES).rle().struct["len"].to_list() or [0]:
-        pieces.append(decode(data.slice(start, count), message))
-        start += count
-        if (room := room - pieces[-1].estimated_size()) < 0:
+    room = SPARE_BYTES + GROWTH * float(sizes.sum())
+
+    def watch(size: int) -> None:
+        nonlocal room
+        if (room := room - size) < 0:
             raise TooLargeError(f"decoded, it takes over {SPARE_BYTES >> 20} MiB plus {GROWTH} times its length")
-    return pl.concat(pieces, rechunk=True)
+
+    return decode(data, message, (sizes.cum_sum() // PIECE_BYTES).rle().struct["len"].to_list(), watch)
 
 
 def check_fields(data: bytes, descriptor: Any, most: int = 0) -> None:

@@ -1,6 +1,7 @@
 """The server as a process: starting, refusing to start, and stopping."""
 
 import json
+import signal
 import socket
 
 import pytest
@@ -49,6 +50,15 @@ def test_a_server_counts_refuses_and_drains(tmp_path):
         server.env |= {"SW_CORE_GRPC_PORT": str(free_port()), "SW_CORE_REST_PORT": str(free_port())}
         assert "another oap server" in only_error(server.run("serve"))
         assert "no server answers" in only_error(server.run("rejects"))
+
+
+def test_ctrl_c_lets_the_work_in_hand_finish(tmp_path):
+    with Server(tmp_path) as server:
+        server.send(SEGMENTS, [segment(*[span()] * 100).SerializeToString()] * 5000)
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(40) == 0, server.log()
+    with Node(tmp_path) as node:
+        assert node.values("service_cpm", Name("shop").id, T0) == [500_000]
 
 
 @pytest.mark.parametrize("variable", ["SW_CORE_GRPC_PORT", "SW_CORE_REST_PORT"])

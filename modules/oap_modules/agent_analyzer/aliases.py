@@ -21,9 +21,10 @@ class Aliases:
         self._recent: dict[str, str] = {}
         self._refresh_at = 0.0
 
-    def learn(self, callees: pl.DataFrame, out: Output) -> None:
+    def learn(self, callees: pl.LazyFrame, out: Output) -> None:
         """From rows of address, instance_id and time. The latest wins."""
-        latest = callees.group_by(entity="address").agg(pl.col("instance_id").max_by("time"), pl.col("time").max())
+        by_address = callees.group_by(entity="address")
+        latest = by_address.agg(pl.col("instance_id").max_by("time"), pl.col("time").max()).collect(engine="in-memory")
         state = stamped(pl.col("instance_id"), pl.col("time")).alias("instance:max")
         out.states(tables.ALIASES, latest.select("entity", "time", state))
         self._recent.update(latest.select("entity", "instance_id").iter_rows())

@@ -61,6 +61,7 @@ class Calls:
 
     def analyse(self, spans: pl.DataFrame, tags: pl.DataFrame, out: Output, *, related: bool) -> None:
         """`tags` has a row for each tag: span (its position), key and value. Unless `related`, call `relate` too."""
+        spans = sources.lighten(spans, out)
         inbound = self._inbound(spans.filter(_ANALYSED & (ENTRY | HAS_REFS)))
         entries = inbound.filter(ENTRY)
         emit(out, sources.SERVICE, entries)
@@ -71,7 +72,8 @@ class Calls:
         emit(out, sources.ENDPOINT, endpoints)
         out.register(tables.ENDPOINTS, endpoints, "endpoint_id")
 
-        self._relate(inbound if related else inbound.clear(), spans.filter(_ANALYSED & EXIT & (col("peer") != "")), out)
+        exits = spans.drop("refs", "operationName").filter(_ANALYSED & EXIT & (col("peer") != ""))
+        self._relate(inbound if related else inbound.clear(), exits, out)
         if not (marked := tags.filter(col("key") == "x-le")).is_empty():
             self._logic_endpoints(spans[marked["span"]].with_columns(marked["value"]), out)
 
@@ -83,7 +85,7 @@ class Calls:
         if not inbound.is_empty():
             sides.append(entries := inbound.filter(ENTRY))
             aliased = (col("refType") == _CROSS_PROCESS) & (col("from_layer") == "GENERAL") & (col("address") != "")
-            self.aliases.learn(entries.lazy().filter(aliased).select("address", "instance_id", "time").collect(), out)
+            self.aliases.learn(entries.lazy().filter(aliased).select("address", "instance_id", "time"), out)
             _relate_endpoints(inbound.filter(_HAS_ENDPOINT), out)
         if not exits.is_empty():
             sides.append(self._outbound(exits))
@@ -186,12 +188,12 @@ class Calls:
 
 def _relate_services(calls: pl.DataFrame, out: Output) -> None:
     services = calls.with_columns(
-        entity=ids.relations(Scope.SERVICE_RELATION, col("from_service_id"), col("service_id"))
+        entity=ids.relations(Scope.SERVICE_RELATION, col("from_service_id"), col("service_id")).cast(out.entities)
     )
     emit(out, sources.SERVICE_RELATION, services)
     out.states(tables.SERVICE_CALLS, services.select("entity", "time", component="componentId", **_SIDES))
     instances = calls.filter((col("instance") != "") & (col("from_instance") != "")).with_columns(
-        entity=ids.relations(Scope.INSTANCE_RELATION, col("from_instance_id"), col("instance_id"))
+        entity=ids.relations(Scope.INSTANCE_RELATION, col("from_instance_id"), col("instance_id")).cast(out.entities)
     )
     emit(out, sources.INSTANCE_RELATION, instances)
     out.states(tables.INSTANCE_CALLS, instances.select("entity", "time", **_SIDES))
@@ -202,6 +204,7 @@ def _relate_endpoints(calls: pl.DataFrame, out: Output) -> None:
     calls = calls.filter(col("from_endpoint").is_not_null() & (col("endpoint") != ""))
     # The endpoint that hands work to another thread may have no entry span of its own.
     out.register(tables.ENDPOINTS, calls.filter(~ENTRY), caller)
-    calls = calls.with_columns(entity=ids.relations(Scope.ENDPOINT_RELATION, caller, col("endpoint_id")))
+    relation = ids.relations(Scope.ENDPOINT_RELATION, caller, col("endpoint_id"))
+    calls = calls.with_columns(entity=relation.cast(out.entities))
     emit(out, sources.ENDPOINT_RELATION, calls)
     out.states(tables.ENDPOINT_CALLS, calls.select("entity", "time", _SIDES["server:sum"].alias("server:sum")))

@@ -59,7 +59,7 @@ class Segments(Tracing):
             .group_by("row")
             .agg(col("time").min(), col("end", "error", "first", "naming_span").max())
             .filter("first")
-            .collect()
+            .collect(engine="in-memory")
         )
         out.odd("segment_without_span_0", spans["row"].n_unique() - summaries.height)
         own = segments.select("service", "service_id", "instance_id", "data", trace="traceId", segment="traceSegmentId")

@@ -28,6 +28,13 @@ def emit(out: Output, source: Source, rows: pl.DataFrame) -> None:
     out.source(source, rows, **_MADE[source])
 
 
+def lighten(spans: pl.DataFrame, out: Output) -> pl.DataFrame:
+    """Blanks the tags unless a rule needs them, since each filter and join would copy them."""
+    needed = any(out.reads(source) & _FROM_TAGS for source in _MADE)
+    return spans if needed else spans.with_columns(tags=None)
+
+
+_FROM_TAGS = {"tags", "httpResponseStatusCode", "rpcStatusCode"}
 _STATUS: _Fields = {"status": (pl.Boolean, "status")}
 _TIMED: _Fields = _STATUS | {"latency": (pl.Int64, "latency")}
 _HTTP_STATUS = pl.coalesce(tag("http.status_code"), tag("status_code")).cast(pl.Int64, strict=False).fill_null(0)

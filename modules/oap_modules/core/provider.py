@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import socket
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -26,6 +25,7 @@ from oap.modules import Provider, cancel_all
 from oap.services.core import CORE, Access, Folders, Grpc, Http
 from oap.services.storage import Retention, Storage
 from oap.services.telemetry import Telemetry
+from oap.threads import Threads
 from oap_modules.core import status
 from oap_modules.core.backup import send_backup
 from oap_modules.core.grpc_server import GrpcServer
@@ -101,7 +101,7 @@ class Core(Provider):
         except OSError as error:
             raise OapError(f"cannot use the data folder {self.settings.data_dir}: {error}") from None
         # Several threads may wait out an outage, and on few cores the default pool would have none left.
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
+        asyncio.get_running_loop().set_default_executor(Threads(THREADS))
 
     async def notify_after_completed(self) -> None:
         settings = self.settings

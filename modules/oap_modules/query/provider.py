@@ -1,7 +1,6 @@
 """Serves `/graphql`."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import orjson
@@ -15,6 +14,7 @@ from oap.modules import Provider
 from oap.services.core import Access, Http
 from oap.services.query import QUERY, Graphql, Mqe
 from oap.settings import Settings, setting
+from oap.threads import Threads
 from oap_modules.query import limits
 from oap_modules.query.api import Api
 from oap_modules.query.fields import common, events, legacy, logs, metadata, metrics, summaries, topology, traces
@@ -42,7 +42,7 @@ class Query(Provider):
             name = area.__name__.rpartition(".")[2]
             self._api.extend(Path(__file__).parent / "schema" / f"{name}.graphql", area.field)
         # Threads of its own, so that slow queries never hold up ingest.
-        self._pool = ThreadPoolExecutor(self.settings.threads, "query")
+        self._pool = Threads(self.settings.threads, "query")
         self._waiting = 0
         self._http.route("POST", "/graphql", self._handle, Access.READ)
         self._http.route("GET", "/graphql", self._handle, Access.READ)

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from array import array
 
 import polars as pl
 import pytest
@@ -12,6 +13,7 @@ from oap.ingest import naming
 from oap.ingest.journal import Journal
 from oap.ingest.l1 import L1
 from oap.ingest.suspects import Suspects
+from oap.l2.reader import Search
 from oap.metrics import catalog
 from oap.model import ids, tables
 from oap.model.ids import Name
@@ -62,7 +64,7 @@ def test_a_record_past_a_limit_is_refused_alone(node, record, monkeypatch):
     monkeypatch.setattr(bounded, "MAX_FIELDS", 100_000)
     l1 = handle(node, "segment", [segment(), record()])
     assert l1.refused == {("segment", "too_large"): 1}
-    assert l1.size() < MIB
+    assert l1.size < MIB
     assert [new.block.table for new in l1.flush().blocks].count(tables.SEGMENTS) == 1
 
 
@@ -158,6 +160,36 @@ def test_folds_go_on_without_a_block_that_the_store_lost(node):
     assert list(stored(node, tables.REJECTS)) == ["lane:lost_by_storage"]
 
 
+def test_a_record_that_fails_on_the_second_thread_is_refused_alone(node):
+    def handler(batch, out):
+        times = batch.select(time=pl.col("data").cast(pl.String).cast(pl.Int64, strict=False))
+        out.states(tables.LANES, batch.select(entity=pl.lit("lane"), time=T0, **{"stored:sum": pl.len()}))
+        out.records("notes", times if times["time"].is_not_null().all() else batch, ())
+
+    l1, good = L1(node.pipeline.new_output), [b"%d" % T0] * 5
+    for data in (good, [*good, b"bad", *good], good, [b"bad"]):
+        l1.handle("note", pl.DataFrame({"data": data}), handler, overlap=True)
+    node.commit(l1)
+    assert l1.refused == {("note", "failed"): 2}
+    assert sum(part.height for part in node.reader.snapshot().matches(Search("notes"))) == 20
+    assert node.reader.snapshot().states(tables.LANES, whole=True)["stored:sum"].to_list() == [20]
+
+
+def test_a_batch_stays_in_hand_while_the_second_thread_has_it(node, tmp_path):
+    l1, suspects, in_hand = L1(node.pipeline.new_output), Suspects(), []
+
+    def note(*_):
+        in_hand.append(array("Q", (tmp_path / "in-hand").read_bytes())[0])
+
+    suspects.open(tmp_path)
+    for count in (1, 10, 100):
+        suspects.watch("note", pl.DataFrame({"data": [b"%d" % n for n in range(count)]}), note, l1)
+    suspects.settle(l1)
+    note()
+    suspects.close()
+    assert in_hand == [1, 11, 110, 0]
+
+
 async def test_senders_past_the_budget_are_refused_without_waiting():
     journal = Journal(None, budget := Budget(512 * MIB))
     journal.append("segment", bytes(budget.journal))
@@ -183,7 +215,7 @@ def test_only_records_that_kill_the_process_are_set_aside(node, tmp_path, deadly
         seen, l1, suspects = [], L1(node.pipeline.new_output), Suspects()
         suspects.open(tmp_path)
         try:
-            suspects.watch("segment", batch, handler, l1.handle)
+            suspects.watch("segment", batch, handler, l1)
             suspects.close()
             break
         except SystemExit as death:

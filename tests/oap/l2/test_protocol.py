@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from functools import partial
 
 import polars as pl
 import pytest
@@ -45,7 +46,7 @@ def segments(node):
 
 def fold_as_another_node(node, head=None):
     store = Store(node.store.storage, "other")
-    return fold.fold(store, Writer(store), node.reader.calendar, head or store.head(), now() + Step.DAY)
+    return fold.fold(store, Writer(store), node.reader.calendar, head or store.head(), settle=True)
 
 
 def test_late_data_in_any_order_with_any_folds_gives_the_same_numbers(node, monkeypatch):
@@ -56,8 +57,8 @@ def test_late_data_in_any_order_with_any_folds_gives_the_same_numbers(node, monk
         node.ingest("segment", [segment(span(name=name, at=at)) for name, at in batch])
         sent += batch
         if dice.random() < 0.6:
-            later = dice.choice([Step.MINUTE, Step.DAY])
-            assert fold.fold(node.store, Writer(node.store), node.reader.calendar, node.store.head(), now() + later)
+            settle = dice.choice([False, True])
+            assert fold.fold(node.store, Writer(node.store), node.reader.calendar, node.store.head(), settle=settle)
         for step in (Step.MINUTE, Step.HOUR, Step.DAY):
             period = node.reader.calendar.period(step, T0 - 2 * Step.DAY, T0)
             expected = Counter((Name("shop", True, name).id, (T0 + at) // step * step) for name, at in sent)
@@ -157,6 +158,28 @@ def test_a_search_finds_the_top_records_across_blocks_and_says_when_it_was_cut(n
             assert (snapshot.top(search, limit)[column].to_list(), search.cut) == (expected[:limit], False)
     search = Search(tables.SEGMENTS, budget=10)
     assert (snapshot.top(search, 100).height, search.cut) == (40, True)
+
+
+@pytest.mark.parametrize("peaks", ["own", "shared", "none, as in older blocks"])
+def test_the_slowest_of_a_service_are_found_without_reading_its_neighbours_blocks(node, monkeypatch, peaks):
+    if peaks == "shared":
+        monkeypatch.setattr("oap.l2.records._peak_key", lambda group: f" {group % 2}=")
+    elif peaks != "own":
+        monkeypatch.setattr("oap.l2.records._peaks", lambda *_: {})
+    dice, tooks, read = random.Random(5), {"fast": [], "middling": [], "slow": []}, []
+    for _ in range(25):
+        calls = [(name, dice.randrange(100**n)) for n, name in enumerate(tooks, 1) for _ in range(3)]
+        node.ingest("segment", [segment(span(took=took), service=name) for name, took in calls])
+        for name, took in calls:
+            tooks[name].append(took)
+    frames = node.store.frames
+    monkeypatch.setattr(node.store, "frames", lambda blocks: read.extend(blocks) or frames(blocks))
+    for name, own in tooks.items():
+        service, read[:] = Name(name).id, []
+        group, keep = term("service", service), partial(pl.DataFrame.filter, service=service)
+        search = Search(tables.SEGMENTS, None, [group], keep, Order.HIGHEST, group=group)
+        assert node.reader.snapshot().top(search, 5)["rank"].to_list() == sorted(own, reverse=True)[:5]
+        assert len(read) <= (7 if peaks == "own" else 25)
 
 
 def test_a_search_for_failures_reads_only_failures(node):
