@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 import time
+from types import ModuleType
 
 import click
 import pytest
@@ -11,9 +12,14 @@ from click.testing import CliRunner
 
 from oap import manager
 from oap.cli import oap
+from oap_modules.jobs import plugins
+from oap_modules.jobs.job import Result, Sample
+from tests.modules.kafka_fetcher.support import Fetcher
 from tests.server import ROOT, Server
 from tests.services.servers import certificates
 from tests.services.support import eventually
+from tests.services.topics import Topics
+from tests.spans import T0
 
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 GENERATED = runpy.run_path(str(ROOT / "docs/generate.py"))["PAGES"]
@@ -112,3 +118,22 @@ def test_the_questions_have_answers_on_the_demo(tmp_path, operator):
                 assert all(one and not (one.get("error") or one.get("errorReason")) for one in answers), query
         finally:
             demo.terminate()
+
+
+def test_the_checker_of_the_jobs_page_marks_a_negative_value():
+    (source,), plugin = blocks("python", ["jobs.md"]), ModuleType("example")
+    exec(source, vars(plugin))
+    check = plugins.load(plugin).checkers["negative"]
+    results = (Result(None, None, samples=[Sample("{}", 0, number, None)]) for number in (-1, 0, None))
+    assert list(map(check, results)) == ["below zero", None, None]
+
+
+@pytest.mark.server
+def test_the_producer_of_the_audit_page_is_counted(kafka, tmp_path):
+    (source,) = blocks("python", ["audit.md"])
+    program = f"class order: created = {T0}\n{source.replace('localhost:9092', kafka.address)}"
+    Topics(kafka.address).create("chaperone-audit")
+    with Fetcher(tmp_path, kafka.address, SW_NAMESPACE="", SW_AUDIT="default", SW_AUDIT_TIERS="producer") as server:
+        subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
+        report = f"/audit/report?topic=orders&from={T0}&to={T0 + 1}"
+        eventually(lambda: [one["counts"] for one in server.get(report)["buckets"]] == [{"producer": 1}], 90)
