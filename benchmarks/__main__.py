@@ -14,13 +14,14 @@ import grpc
 
 from benchmarks.api import QueryError
 from benchmarks.load import Shape
+from benchmarks.recorded import SERVICES
 from benchmarks.report import STORES, Figure, Report
 from benchmarks.run import Plan, Run, WrongError
-from benchmarks.scenarios import HEADLINE, SCENARIOS, start
+from benchmarks.scenarios import HEADLINE, LONG, SCENARIOS, start
 from benchmarks.systems import Oap, SkyWalking, System
 from tests.services.servers import Elasticsearch8, Kafka
 
-SETS = {"headline": HEADLINE, "all": tuple(SCENARIOS), "start": ()}
+SETS = {"headline": HEADLINE, "all": SCENARIOS.keys() - LONG, "start": ()}
 _Count = click.IntRange(1)
 
 
@@ -33,6 +34,7 @@ _Count = click.IntRange(1)
 @click.option("--services", type=click.IntRange(1, 9000), default=50)
 @click.option("--agents", type=click.IntRange(1, 9000), help="[default: 4 for each service]")
 @click.option("--spans", type=click.IntRange(1, 1000), default=5, help="In each segment.")
+@click.option("--recorded", is_flag=True, help="Records three real agents' segments, and replays those.")
 @click.option("--seconds", type=_Count, default=60, help="Of a steady stream, and of idling.")
 @click.option(
     "--transport", type=click.Choice(["Kafka", "gRPC"], False), default="Kafka", help="Of streams and probes."
@@ -49,6 +51,7 @@ def main(
     services: int,
     agents: int | None,
     spans: int,
+    recorded: bool,
     seconds: int,
     transport: str,
     stored: int,
@@ -59,7 +62,8 @@ def main(
     if days and stored <= records:
         raise click.UsageError("--days needs a --stored above --records")
     agents = agents or min(4 * services, 9000)
-    plan = Plan(Shape(min(services, agents), agents, spans), records, seconds, transport, stored, questions, days)
+    shape = Shape(SERVICES, SERVICES, recorded=True) if recorded else Shape(min(services, agents), agents, spans)
+    plan = Plan(shape, records, seconds, transport, stored, questions, days)
     wanted = {one for name in names or ["headline"] for one in SETS.get(name, [name])}
     report, is_right = Report(results), True
     # It logs each retry while a new broker sets up its groups.
@@ -87,7 +91,8 @@ def main(
 def _measure(system: System, plan: Plan, wanted: set[str], report: Report) -> bool:
     """Says whether every answer was right."""
     shape, is_right = plan.shape, True
-    title = f"{shape.services:,} services, {shape.agents:,} agents, {shape.spans} spans, backlogs of {plan.records:,}"
+    spans = "recorded" if shape.recorded else shape.spans
+    title = f"{shape.services:,} services, {shape.agents:,} agents, {spans} spans, backlogs of {plan.records:,}"
     if plan.days:
         title += f", {plan.stored:,} stored over {plan.days} days"
         system.env["SW_CORE_RECORD_DATA_TTL"] = plan.days + 1

@@ -12,6 +12,8 @@ class Shape:
     """Dealt out to the services in turn."""
     spans: int = 5
     endpoints: int = 40
+    recorded: bool = False
+    """Segments are those of real agents."""
 
 
 class Total(NamedTuple):

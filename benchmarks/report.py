@@ -16,7 +16,8 @@ class Figure:
     targets: tuple[float, float] | None = None
     """How many times less than SkyWalking's it must be, on each of the stores."""
     at_least: float | None = None
-    """A target for the value itself."""
+    at_most: float | None = None
+    """These two are targets for the value itself."""
 
 
 class Report:
@@ -60,6 +61,8 @@ def _verdict(ours: Figure | None, theirs: Figure | None, store: int) -> str:
         return ""
     if ours.at_least is not None:
         return f"target {ours.at_least:g}" + ("" if ours.value >= ours.at_least else ", **miss**")
+    if ours.at_most is not None:
+        return f"at most {ours.at_most:g}" + ("" if ours.value <= ours.at_most else ", **miss**")
     if not (ours.targets and ours.value and theirs and theirs.value):
         return ""
     ratio, target = theirs.value / ours.value, ours.targets[store]

@@ -12,7 +12,8 @@ from threading import Event
 
 from benchmarks.api import QueryError
 from benchmarks.load import Load, Sample, Shape, Total
-from benchmarks.senders import GrpcSender, HttpSender, KafkaSender, Sender
+from benchmarks.segments import service_name
+from benchmarks.senders import GrpcSender, HttpSender, JournalSender, KafkaSender, Sender
 from benchmarks.systems import System
 from benchmarks.traffic import Traffic, now
 
@@ -85,10 +86,13 @@ class Run:
         self._kafka = KafkaSender(system.kafka.address, system.namespace, system.group)
         self._grpc = GrpcSender(system.grpc)
         self.senders: dict[str, Sender] = {"Kafka": self._kafka, "gRPC": self._grpc, "HTTP": HttpSender(system.http)}
+        self.senders["journal"] = JournalSender(system.folder)
         self.sent = Counter[str]()
         self.samples: dict[str, list[Sample]] = defaultdict(list)
         self.memory: list[float] = []
         """MiB, sampled during the last measurement."""
+        self.folds = 0.0
+        """Of the last measurement, the microseconds per record that came after the answers were right."""
         self.empty_disk = 0
         self._began, self._put_off = time.monotonic(), 0.0
 
@@ -118,6 +122,18 @@ class Run:
                 self.wait(check)
         except WrongError as error:
             self.say(f"while filling: {error}")
+
+    def all_calls(self) -> list[Total]:
+        return [Total("service_cpm", service_name(number)) for number in range(self.plan.shape.services)]
+
+    def warm_up(self, kind: str) -> None:
+        """The other kinds are warmed together, since each wait costs a cycle, and apart from segments for `disk`."""
+        if self.sent[kind]:
+            return
+        count, kinds = self.plan.records, [kind] if kind == "segment" else ["log", "jvm", "meter"]
+        shares = {"segment": (0.8, 0.2), "log": (0.5, 0.02), "jvm": (0.25, 0.005), "meter": (0.05, 0)}
+        ways = ((one, way, share) for one in kinds for way, share in zip(("Kafka", "gRPC"), shares[one], strict=True))
+        self.fill({(one, way): int(count * share) for one, way, share in ways})
 
     def backlog(self, transport: str, load: Load) -> None:
         """On Kafka the server is frozen until all of the load waits for it."""
@@ -150,8 +166,8 @@ class Run:
             after = self.wait(check)
         server, store = ((b - a) * 1e6 / check.load.count for a, b in zip(before, after, strict=True))
         parts = f"{server:.1f} µs in the server, {store:.1f} in the search engine"
-        folds = self._put_off * 1e6 / check.load.count
-        self.say(f"{check.load.count} records: {parts}, of which {folds:.1f} for the last folds")
+        self.folds = self._put_off * 1e6 / check.load.count
+        self.say(f"{check.load.count} records: {parts}, of which {self.folds:.1f} for the last folds")
         return server + store
 
     def wait(self, check: Check) -> tuple[float, float]:

@@ -5,14 +5,12 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from benchmarks import queries
+from benchmarks import growth, queries
 from benchmarks.load import Load, Total
 from benchmarks.otlp import as_otlp
 from benchmarks.report import Figure
 from benchmarks.run import Check, Run, WrongError
-from benchmarks.segments import service_name
 from benchmarks.systems import Oap
-from tests.services.support import eventually
 
 NOUNS = {"segment": "segment", "log": "log", "jvm": "JVM report", "meter": "meter report"}
 OTHER_PATH = (2, 2)
@@ -27,11 +25,12 @@ def start(run: Run) -> Iterator[Figure]:
 
 
 def backlog(kind: str, transport: str, share: float, targets: tuple[float, float], run: Run) -> Iterator[Figure]:
-    _warm_up(run, kind)
+    run.warm_up(kind)
     load = run.traffic.make(kind, max(1, int(run.plan.records * share)))
     cost = run.measure(Check(run.system, load), lambda: run.backlog(transport, load))
     yield Figure(f"CPU per {NOUNS[kind]}, {transport}", cost, "µs", targets)
     if (kind, transport) == ("segment", "Kafka"):
+        yield Figure("CPU per segment, Kafka, until it is readable", cost - run.folds, "µs", targets)
         yield Figure("Memory, under a backlog", max(run.memory), "MiB", (6, 6))
 
 
@@ -39,7 +38,7 @@ def otlp(run: Run) -> Iterator[Figure]:
     """SkyWalking makes no service metrics of OTLP spans, so the measure is our own path for segments."""
     if not isinstance(run.system, Oap):
         return
-    _warm_up(run, "segment")
+    run.warm_up("segment")
     count, costs = max(1, run.plan.records // 2), []
     for form, size in ((as_otlp, count // 10 + 1), (None, count), (as_otlp, count)):
         load = run.traffic.make("segment", size)
@@ -53,14 +52,13 @@ def otlp(run: Run) -> Iterator[Figure]:
 
 
 def steady(rate: int, run: Run) -> Iterator[Figure]:
-    _warm_up(run, "segment")
+    run.warm_up("segment")
     load, transport = Load("segment"), run.plan.transport
-    check = Check(run.system, load, _all_calls(run))
+    check = Check(run.system, load, run.all_calls())
     cost = run.measure(check, lambda: run.stream(transport, run.ticks(rate, run.plan.seconds), load))
-    title, fifth = f"steady {rate:,} a second, {transport}", len(run.memory) // 5 + 1
+    title = f"steady {rate:,} a second, {transport}"
     yield Figure(f"CPU per segment, {title}", cost, "µs", OTHER_PATH)
-    yield Figure(f"Memory, {title}, first fifth", max(run.memory[:fifth]), "MiB")
-    yield Figure(f"Memory, {title}, last fifth", max(run.memory[-fifth:]), "MiB")
+    yield Figure(f"Memory, {title}", max(run.memory), "MiB")
 
 
 def idle(run: Run) -> Iterator[Figure]:
@@ -71,7 +69,7 @@ def idle(run: Run) -> Iterator[Figure]:
 
 
 def disk(run: Run) -> Iterator[Figure]:
-    _warm_up(run, "segment")
+    run.warm_up("segment")
     yield Figure("Disk per segment", (run.system.disk() - run.empty_disk) / run.sent["segment"], "B", (4, 3))
 
 
@@ -98,7 +96,7 @@ def latency(run: Run) -> Iterator[Figure]:
 
 def kill(run: Run) -> Iterator[Figure]:
     load, system = Load("segment"), run.system
-    check = Check(system, load, _all_calls(run))
+    check = Check(system, load, run.all_calls())
     run.stream("Kafka", run.ticks(KILL_RATE, min(KILL_SECONDS, run.plan.seconds)), load)
     system.process.kill()
     system.start()
@@ -109,40 +107,6 @@ def kill(run: Run) -> Iterator[Figure]:
     if isinstance(system, Oap) and share != 1:
         raise WrongError(f"{share:.4%} of the calls are counted")
     yield Figure("Calls counted after SIGKILL", share * 100, "%", at_least=100)
-
-
-def cores(run: Run) -> Iterator[Figure]:
-    system, rates = run.system, []
-    if not isinstance(system, Oap):
-        return
-    for count, name in ((1, "one core"), (2, "two cores")):
-        load = run.traffic.make("segment", 2 * run.plan.records)
-        check = Check(system, load)
-        system.process.stop()
-        run.send("Kafka", load)
-        system.start(count)
-        check.count_from_zero()
-        # From the first commit, so that joining the group is left out.
-        first, began = eventually(lambda: system.stored("segment"), 120), time.monotonic()
-        eventually(check.has_arrived, 600)
-        rates.append((load.count - first) / (time.monotonic() - began))
-        run.wait(check)
-        yield Figure(f"Segments a second from a Kafka backlog, {name}", rates[-1])
-    if rates[0]:
-        yield Figure("Two cores against one", rates[1] / rates[0], "x", at_least=1.5)
-
-
-def _all_calls(run: Run) -> list[Total]:
-    return [Total("service_cpm", service_name(number)) for number in range(run.plan.shape.services)]
-
-
-def _warm_up(run: Run, kind: str) -> None:
-    """The other kinds are warmed together, since each wait costs a cycle, and apart from segments for `disk`."""
-    if not run.sent[kind]:
-        count, kinds = run.plan.records, [kind] if kind == "segment" else ["log", "jvm", "meter"]
-        shares = {"segment": (0.8, 0.2), "log": (0.5, 0.02), "jvm": (0.25, 0.005), "meter": (0.05, 0)}
-        ways = ((one, way, share) for one in kinds for way, share in zip(("Kafka", "gRPC"), shares[one], strict=True))
-        run.fill({(one, way): int(count * share) for one, way, share in ways})
 
 
 SCENARIOS: dict[str, Callable[[Run], Iterator[Figure]]] = {
@@ -164,7 +128,10 @@ SCENARIOS: dict[str, Callable[[Run], Iterator[Figure]]] = {
     "latency": latency,
     "idle": idle,
     "kill": kill,
-    "cores": cores,
+    "cores": growth.cores,
+    "flat": growth.flat,
+    "endurance": growth.endurance,
 }
 """In the order in which they run: `disk` comes before all records but segments."""
+LONG = ("flat", "endurance")
 HEADLINE = ("kafka-segments", "grpc-segments", "disk", "kafka-logs", "kafka-jvm", "kafka-meters", "queries", "latency")

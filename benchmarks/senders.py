@@ -1,11 +1,13 @@
-"""The three ways in."""
+"""The ways in."""
 
 import asyncio
 import http.client
+import sys
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from itertools import zip_longest
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, Protocol, cast
 
 import grpc
 import orjson
@@ -15,6 +17,9 @@ from google.protobuf.json_format import MessageToDict
 
 from benchmarks import otlp
 from benchmarks.load import Load
+from oap.ingest.journal import Records
+from oap.ingest.journal_file import JournalFile
+from oap.model.time import now
 from oap.wire import message
 
 TOPICS = {"segment": "segments", "log": "logs", "jvm": "metrics", "meter": "meters"}
@@ -109,6 +114,24 @@ class GrpcSender:
             channel.unary_unary(path)(records[0], timeout=120, wait_for_ready=True)
         else:
             channel.stream_unary(path)(iter(records), timeout=120, wait_for_ready=True)
+
+
+class JournalSender:
+    """Writes to the journal of a server of ours that is stopped."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "data" / "journal.sqlite"
+
+    def send(self, load: Load) -> None:
+        asyncio.run(self._send(load))
+
+    async def _send(self, load: Load) -> None:
+        file = JournalFile(self._path, cast(Any, None), sys.maxsize)
+        await file.open()
+        for first in range(0, load.count, STREAM_LENGTH):
+            values = load.records[first : first + STREAM_LENGTH]
+            await file.write([Records(kind=load.kind, time=now(), values=values, keys=[b""] * len(values))])
+        await file.close()
 
 
 class HttpSender:

@@ -6,6 +6,7 @@ from random import Random
 from typing import Any
 
 from benchmarks.load import Load, Sample, Shape, Total
+from benchmarks.recorded import replay
 from benchmarks.segments import ID_WIDTH, SAMPLES, endpoint_name, instance_name, new_id, pairs, segments, service_name
 from benchmarks.template import Template, text_hole, time_bytes, time_hole
 from oap.wire import message
@@ -34,6 +35,8 @@ class Traffic:
         """Spreads the records over the current minute, unless told otherwise."""
         self._loads += 1
         start = now() // MINUTE * MINUTE if start is None else start
+        if kind == "segment" and self.shape.recorded:
+            return replay(count, start, span_ms, self._dice)
         if kind == "segment":
             return segments(self.shape, count, start, span_ms, self._dice)
         load = Load(kind, agents=[number % self.shape.agents for number in range(count)], count=count)

@@ -44,10 +44,10 @@ def test_saved_figures_merge_and_misses_are_marked(tmp_path):
 def test_a_tiny_run_gives_right_answers(tmp_path):
     jdk(), program("mvn", "Maven")
     tiny = ["--store", "embedded", "--records", "600", "--services", "4", "--seconds", "1", "--questions", "2"]
-    command = [sys.executable, "-m", "benchmarks", "headline", "http-segments", "steady-200", *tiny]
+    command = [sys.executable, "-m", "benchmarks", "headline", "http-segments", "steady-200", "cores", *tiny]
     run = subprocess.run([*command, "--results", tmp_path / "results.json"], cwd=ROOT, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     (scenarios,) = json.loads((tmp_path / "results.json").read_text()).values()
-    assert len(scenarios) == 11
+    assert len(scenarios) == 12
     assert all(figure["value"] is not None for one in scenarios.values() for figure in one["embedded"])
     assert "| CPU per segment, Kafka |" in run.stdout

@@ -1,0 +1,112 @@
+"""How our server bears more of something: cores, data, entities and time."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from random import random
+
+from benchmarks.api import Api
+from benchmarks.load import Load
+from benchmarks.queries import KINDS
+from benchmarks.report import Figure
+from benchmarks.run import Check, Run
+from benchmarks.systems import Oap
+from benchmarks.traffic import Traffic
+from oap.resources import MIB, Budget
+from tests.services.support import eventually
+
+TIMES, MOST_GROWTH = 10, 1.5
+RATE, PARTS, LOOK_SECONDS = 5000, 6, 10
+
+
+def cores(run: Run) -> Iterator[Figure]:
+    system, rates = run.system, []
+    if not isinstance(system, Oap):
+        return
+    for count, name in ((1, "one core"), (2, "two cores")):
+        load = run.traffic.make("segment", 4 * run.plan.records)
+        check = Check(system, load)
+        system.process.stop()
+        run.send("journal", load)
+        system.start(count)
+        began = time.monotonic()
+        check.count_from_zero()
+        eventually(check.has_arrived, 600)
+        rates.append(load.count / (time.monotonic() - began))
+        run.wait(check)
+        yield Figure(f"Segments a second from a full journal, {name}", rates[-1])
+    yield Figure("Two cores against one", rates[1] / rates[0], "x", at_least=1.5)
+
+
+def flat(run: Run) -> Iterator[Figure]:
+    """A Kafka backlog as usual, and then with ten times as much of each thing."""
+    if not isinstance(run.system, Oap):
+        return
+    shape, count, usual = run.plan.shape, run.plan.records, None
+    wide = Traffic(replace(shape, services=TIMES * shape.services, agents=TIMES * shape.agents), seed=2)
+    run.warm_up("segment")
+    for name, traffic, size in (
+        ("as usual", run.traffic, count),
+        ("ten times the backlog", run.traffic, TIMES * count),
+        ("ten times the stored data", run.traffic, count),
+        (None, wide, count),
+        ("ten times the entities", wide, count),
+    ):
+        load = traffic.make("segment", size)
+        cost = run.measure(Check(run.system, load), partial(run.backlog, "Kafka", load))
+        usual = usual or (cost, cost - run.folds)
+        if name:
+            for when, now, before in zip(("", ", until readable"), (cost, cost - run.folds), usual, strict=True):
+                yield Figure(f"CPU per segment, {name}{when}", now, "µs", at_most=round(MOST_GROWTH * before, 1))
+            yield Figure(f"Memory, {name}", max(run.memory), "MiB", at_most=Budget().total // MIB)
+
+
+def endurance(run: Run) -> Iterator[Figure]:
+    """Memory and latency in each part of a long, steady stream."""
+    if not isinstance(run.system, Oap):
+        return
+    run.warm_up("segment")
+    load, seconds = Load("segment"), run.plan.seconds
+    check = Check(run.system, load, run.all_calls())
+    looks: list[tuple[float, float]] = []
+
+    def send() -> None:
+        with ThreadPoolExecutor(1) as pool:
+            looking = pool.submit(_look_on, run, PARTS * max(1, seconds // PARTS // LOOK_SECONDS))
+            run.stream("Kafka", run.ticks(RATE, seconds), load)
+        looks.extend(looking.result())
+        load.count += len(looks)
+
+    cost = run.measure(check, send)
+    yield Figure(f"CPU per segment, {RATE:,} a second for {seconds:,} s", cost, "µs")
+    for name, unit, values, sum_up in (
+        ("Peak memory", "MiB", run.memory, max),
+        ("Median memory", "MiB", run.memory, statistics.median),
+        ("Report to readable metric", "s", [wait for wait, _ in looks], statistics.median),
+        ("One query of each kind", "ms", [ms for _, ms in looks], statistics.median),
+    ):
+        for part in range(PARTS):
+            own = values[part * len(values) // PARTS : (part + 1) * len(values) // PARTS]
+            yield Figure(f"{name}, part {part + 1} of {PARTS}", sum_up(own), unit)
+
+
+def _look_on(run: Run, count: int) -> list[tuple[float, float]]:
+    """The seconds that a report takes to show, and the ms that the queries about the last minutes take."""
+    start, found = time.monotonic(), []
+    for number in range(1, count + 1):
+        # At any moment of the server's tick.
+        time.sleep(max(0, start + (number - random()) * run.plan.seconds / count - time.monotonic()))
+        api, probe = Api(run.system.http), run.traffic.probe()
+        [total] = probe.totals
+        before, sent = api.total(total), time.monotonic()
+        run.senders["gRPC"].send(probe)
+        eventually(lambda api=api, total=total, before=before: api.total(total) > before, interval=0.05)
+        shown = time.monotonic()
+        for kind, ask in KINDS.values():
+            if kind == "segment":
+                ask(api, run.samples[kind][-50])
+        found.append((shown - sent, (time.monotonic() - shown) * 1000))
+    return found
