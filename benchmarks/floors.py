@@ -65,7 +65,9 @@ def ingest(node: Any, kind: str, records: list[bytes]) -> None:
 
 @click.command()
 @click.option("--store", type=click.Choice(STORES), default=STORES[0])
-@click.option("--stored", default=800_000, help="Segments to have stored before the queries.")
+@click.option(
+    "--stored", type=click.IntRange(2 * BACKLOG), default=800_000, help="Segments to have stored before the queries."
+)
 def main(store: str, stored: int) -> None:
     """Runs the server's code in this process, and adds up the time in each library's compiled functions."""
     with ExitStack() as stack:
@@ -88,4 +90,5 @@ def main(store: str, stored: int) -> None:
             row(f"Query: {name}, ms", 1000 / QUESTIONS, partial(list, questions), time.perf_counter)
 
 
-main()
+if __name__ == "__main__":
+    main()

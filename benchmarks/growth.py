@@ -32,10 +32,9 @@ def cores(run: Run) -> Iterator[Figure]:
         system.process.stop()
         run.send("journal", load)
         system.start(count)
-        began = time.monotonic()
         check.count_from_zero()
-        eventually(check.has_arrived, 600)
-        rates.append(load.count / (time.monotonic() - began))
+        eventually(check.has_arrived, 600, 0.05)
+        rates.append(load.count / (time.time() - system.ready_at()))
         run.wait(check)
         yield Figure(f"Segments a second from a full journal, {name}", rates[-1])
     yield Figure("Two cores against one", rates[1] / rates[0], "x", at_least=1.5)
@@ -43,7 +42,7 @@ def cores(run: Run) -> Iterator[Figure]:
 
 def flat(run: Run) -> Iterator[Figure]:
     """A Kafka backlog as usual, and then with ten times as much of each thing."""
-    if not isinstance(run.system, Oap):
+    if not isinstance(run.system, Oap) or run.plan.shape.recorded:
         return
     shape, count, usual = run.plan.shape, run.plan.records, None
     wide = Traffic(replace(shape, services=TIMES * shape.services, agents=TIMES * shape.agents), seed=2)
@@ -81,7 +80,7 @@ def endurance(run: Run) -> Iterator[Figure]:
         load.count += len(looks)
 
     cost = run.measure(check, send)
-    yield Figure(f"CPU per segment, {RATE:,} a second for {seconds:,} s", cost, "µs")
+    yield Figure(f"CPU per segment, {RATE:,} a second for {seconds:,} s, with the queries", cost, "µs")
     for name, unit, values, sum_up in (
         ("Peak memory", "MiB", run.memory, max),
         ("Median memory", "MiB", run.memory, statistics.median),

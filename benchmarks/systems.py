@@ -1,5 +1,6 @@
 """The servers under test, each with its shipped settings."""
 
+import datetime as dt
 import os
 import re
 import secrets
@@ -116,6 +117,11 @@ class Oap(System):
     def stored(self, kind: str) -> int:
         counts = re.findall(rf'^oap_records_stored_total{{kind="{kind}[^"]*"}} (.+)', self._request("/metrics"), re.M)
         return int(sum(map(float, counts)))
+
+    def ready_at(self) -> float:
+        """When it began to read its lanes, by its log."""
+        [stamp] = re.findall(r"^(.+) INFO Ready", self.process.output(), re.M)
+        return dt.datetime.fromisoformat(f"{stamp}Z").timestamp()
 
     def finish(self) -> None:
         self._request("/status/fold", b"")

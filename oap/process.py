@@ -44,6 +44,8 @@ class JsonFormatter(logging.Formatter):
 def set_up(settings: ProcessSettings) -> None:
     # Libraries read these when they are imported. Our own threads do most of Polars' work: see `oap.threads`.
     os.environ.setdefault("POLARS_MAX_THREADS", "1")
+    # A streaming query would occupy the one thread that all the others start through.
+    os.environ.setdefault("POLARS_ENGINE_AFFINITY", "in-memory")
     # Threads take turns at large buffers. With an arena or an allocator each, all would keep their own peak.
     # Set, since a parent process that uses Polars leaves its own value here.
     os.environ["_RJEM_MALLOC_CONF"] = "narenas:1,dirty_decay_ms:1000,muzzy_decay_ms:0"

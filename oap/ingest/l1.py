@@ -117,6 +117,8 @@ class L1:
             reason = "too_large" if isinstance(error, TooLargeError) else "failed"
             if reason == "failed" and not self.refused[kind, reason]:
                 log.warning("A %s record could not be analysed", kind, exc_info=True)
+            if postponed:
+                postponed.clear()
             output = self._new_output(kind)
             output.refuse(reason, [f"{type(error).__name__}: {error}" if reason == "failed" else str(error)])
         return output

@@ -76,7 +76,7 @@ class Output:
     def source(self, source: Source, rows: pl.DataFrame, **columns: pl.Expr | str) -> None:
         """Feeds the source's OAL rules. Of the `columns` added to the rows, only those that a rule reads are made."""
         if not rows.is_empty():
-            self.postpone(partial(self._apply_rules, source, rows, columns))
+            self.postpone(partial(self._apply_rules, source, rows.clone(), columns))
 
     def _apply_rules(self, source: Source, rows: pl.DataFrame, columns: dict[str, pl.Expr | str]) -> None:
         for table, states in self._catalog.states(source, rows, self._keys(), **columns):
@@ -109,15 +109,16 @@ class Output:
         position in `records`), key and value. If `error` is indexed, the rows that have it get blocks of their own.
         """
         if not records.is_empty() and self.stores(kind):
-            self.postpone(partial(self._store, kind, records, indexed, tags))
+            self.postpone(partial(self._store, kind, records.clone(), indexed, None if tags is None else tags.clone()))
 
     def _store(self, kind: str, records: pl.DataFrame, indexed: Sequence[str], tags: pl.DataFrame | None) -> None:
         blocks, distinct = into_blocks(kind, records, indexed, tags)
         self.blocks += blocks
         short = pl.col("key").str.len_bytes() + pl.col("value").str.len_bytes() < MAX_SUGGESTED_TAG
-        day = (_TIME // Step.DAY.value).alias("day")
-        latest = distinct.lazy().filter(short).group_by("key", day, "value").agg(_TIME.max()).sort("time")
-        suggestions = latest.group_by("key", "day").tail(SUGGESTIONS).collect(engine="in-memory")
+        # Every zone's midnight falls on a quarter hour.
+        quarter = (_TIME // (15 * Step.MINUTE)).alias("quarter")
+        latest = distinct.lazy().filter(short).group_by("key", quarter, "value").agg(_TIME.max()).sort("time")
+        suggestions = latest.group_by("key", "quarter").tail(SUGGESTIONS).collect(engine="in-memory")
         entity = self._tag_keys(f"{kind}:" + suggestions["key"])
         self.states(tables.TAGS, suggestions.select("time", "value", entity=entity, **{"last:top100": _TIME}))
 

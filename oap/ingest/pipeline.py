@@ -181,6 +181,7 @@ class Pipeline:
             self._forget()
 
     def _forget(self) -> None:
+        self.suspects.let_go()
         self._queue: list[Run] = []
         self._queued_bytes, self._next_offer, self._skipped = 0, 0.0, asyncio.Event()
         self.offered: dict[str, Position] = {}

@@ -45,7 +45,7 @@ class Suspects:
 
     def close(self) -> None:
         """The process is about to end on purpose."""
-        self._note([], 0)
+        self.let_go()
         if self._file is not None:
             file, self._file = self._file, None
             os.close(file)
@@ -64,7 +64,7 @@ class Suspects:
                 self.settle(l1)
                 self._note(cleared := piece["data"].hash().to_list(), self._deaths + 1)
                 l1.handle(kind, piece, handler)
-                self._note([], 0)
+                self.let_go()
                 self._suspects.difference_update(cleared)
             batch, hashes = batch.filter(~suspect & ~guilty), hashes.filter(~suspect & ~guilty)
         if not batch.is_empty():
@@ -74,6 +74,9 @@ class Suspects:
 
     def settle(self, l1: L1) -> None:
         l1.settle()
+        self.let_go()
+
+    def let_go(self) -> None:
         self._in_hand = []
         self._note([], 0)
 

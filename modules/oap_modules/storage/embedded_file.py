@@ -32,8 +32,6 @@ class Connection:
             "autoload_known_extensions": False,
             "memory_limit": f"{memory_mb}MiB",
             "threads": 1,
-            # Else each block that is read lands on memory that was just given back to the system.
-            "block_allocator_memory": f"{memory_mb}MiB",
             "temp_directory": f"{path}.tmp",
             "checkpoint_threshold": "16MiB",
         }

@@ -199,6 +199,16 @@ def test_hours_and_days_are_local(tmp_path):
             node.fold()
 
 
+def test_a_batch_across_local_midnight_suggests_its_tags_on_both_days(tmp_path):
+    with Node(tmp_path, SW_CORE_TIME_ZONE="Asia/Kathmandu") as node:
+        calendar = node.reader.calendar
+        sides = [calendar.floor(T0, Step.DAY) + offset for offset in (-1000, 1000)]
+        node.ingest("segment", [segment(span(at=at - T0, tags={"env": "prod"})) for at in sides for _ in range(256)])
+        for at in sides:
+            tags = node.reader.snapshot().states(tables.TAGS, calendar.period(Step.DAY, at, at))
+            assert tags["value"].to_list() == ["prod"]
+
+
 def test_the_edges_of_pages_are_short_and_cover_entities_of_any_length(node, monkeypatch):
     monkeypatch.setattr(pages, "PAGE_ENTITIES", 1)
     entities = ["a", *("b" * 40_000 + end for end in "xyz"), "c"]
