@@ -33,7 +33,7 @@ def cores(run: Run) -> Iterator[Figure]:
         run.send("journal", load)
         system.start(count)
         check.count_from_zero()
-        eventually(check.has_arrived, 600, 0.05)
+        eventually(check.has_arrived, 600, 0.2)
         rates.append(load.count / (time.time() - system.ready_at()))
         run.wait(check)
         yield Figure(f"Segments a second from a full journal, {name}", rates[-1])

@@ -28,7 +28,9 @@ def decode_bounded(data: pl.Series, message: Any) -> pl.DataFrame:
         if (room := room - size) < 0:
             raise TooLargeError(f"decoded, it takes over {SPARE_BYTES >> 20} MiB plus {GROWTH} times its length")
 
-    return decode(data, message, (sizes.cum_sum() // PIECE_BYTES).rle().struct["len"].to_list(), watch)
+    # Each piece has a fixed cost, and a large batch comes with a large memory budget.
+    piece = min(max(PIECE_BYTES, int(sizes.sum()) // 5), 4 * PIECE_BYTES)
+    return decode(data, message, (sizes.cum_sum() // piece).rle().struct["len"].to_list(), watch)
 
 
 def check_fields(data: bytes, descriptor: Any, most: int = 0) -> None:
