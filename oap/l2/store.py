@@ -16,11 +16,12 @@ from oap.l2 import codec
 from oap.l2.head import Head, Pending
 from oap.model.time import now
 from oap.resources import Budget
-from oap.services.storage import Block, Scan, Storage
+from oap.services.storage import Block, Retention, Scan, Storage
 
 T = TypeVar("T")
 LEASE_MS = 15_000
 _HEAD = "head"
+_CACHED_RECORD_BLOCKS = 8
 log = logging.getLogger(__name__)
 
 
@@ -128,7 +129,9 @@ class Store:
         return present
 
     def frames(self, blocks: Sequence[Block]) -> list[pl.DataFrame]:
-        """Decoded, through the cache."""
+        """Decoded, through the cache. A search of many records passes it by, or it would push the metrics out."""
+        if len(blocks) > _CACHED_RECORD_BLOCKS and blocks[0].retention is Retention.RECORDS:
+            return list(map(codec.decode, self.read(blocks)))
         return self._cached(blocks, codec.decode, lambda frame: int(frame.estimated_size()) + 300 * frame.width)
 
     def bundles(self, pending: Sequence[Pending]) -> list[dict[str, bytes]]:
