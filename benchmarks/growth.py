@@ -23,21 +23,23 @@ RATE, PARTS, LOOK_SECONDS = 5000, 6, 10
 
 
 def cores(run: Run) -> Iterator[Figure]:
-    system, rates = run.system, []
+    """In an order that evens out a drift in the machine's speed, and the growth of the store."""
+    system, seconds, size = run.system, {1: 0.0, 2: 0.0}, 3 * run.plan.records
     if not isinstance(system, Oap):
         return
-    for count, name in ((1, "one core"), (2, "two cores")):
-        load = run.traffic.make("segment", 4 * run.plan.records)
+    for count in (1, 2, 2, 1):
+        load = run.traffic.make("segment", size)
         check = Check(system, load)
         system.process.stop()
         run.send("journal", load)
         system.start(count)
         check.count_from_zero()
         eventually(check.has_arrived, 600, 0.2)
-        rates.append(load.count / (time.time() - system.ready_at()))
+        seconds[count] += time.time() - system.ready_at()
         run.wait(check)
-        yield Figure(f"Segments a second from a full journal, {name}", rates[-1])
-    yield Figure("Two cores against one", rates[1] / rates[0], "x", at_least=1.5)
+    for count, name in ((1, "one core"), (2, "two cores")):
+        yield Figure(f"Segments a second from a full journal, {name}", 2 * size / seconds[count])
+    yield Figure("Two cores against one", seconds[1] / seconds[2], "x", at_least=1.5)
 
 
 def flat(run: Run) -> Iterator[Figure]:

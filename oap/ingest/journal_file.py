@@ -14,13 +14,12 @@ from oap.errors import OapError, UnavailableError
 from oap.ingest.journal import Records, Sink
 from oap.ingest.lanes import Feed, Lag, Run
 from oap.ingest.pipeline import Pipeline
-from oap.l2.head import Head, Position
-from oap.model.time import Step, now
+from oap.l2.head import JOURNAL_LANE, Position
+from oap.model.time import now
 from oap.resources import spare_disk
 
 T = TypeVar("T")
 FORMAT_VERSION = 1
-LANE_PREFIX = "journal:"
 READ_BYTES = 2 << 20
 READ_PAUSE_SECONDS = 0.05
 """Lets small writes gather, so that each does not cost a read."""
@@ -31,13 +30,6 @@ _SETUP = f"""
     INSERT INTO groups VALUES (0, 0, x'');
     PRAGMA user_version = {FORMAT_VERSION};
 """
-
-
-def forget_idle_journals(head: Head, kept_since: int) -> bool:
-    """Each fresh disk adds a lane. One that returns goes on from its own file: what it may repeat is past retention."""
-    lanes, oldest = head.lanes, kept_since - 2 * Step.DAY
-    head.lanes = {lane: at for lane, at in lanes.items() if not lane.startswith(LANE_PREFIX) or at.time >= oldest}
-    return head.lanes != lanes
 
 
 class JournalFile(Sink, Feed):
@@ -122,7 +114,7 @@ class JournalFile(Sink, Feed):
         if not version:
             db.executescript(f"BEGIN; {_SETUP} INSERT INTO lane VALUES ('{secrets.token_hex(8)}'); COMMIT;")
         self._committed, self._end = db.execute("SELECT min(until), max(until) FROM groups").fetchone()
-        self._lane = LANE_PREFIX + self._one("SELECT id FROM lane")
+        self._lane = JOURNAL_LANE + self._one("SELECT id FROM lane")
         self._end_at_open = self._end
         self._note_oldest(self._committed)
 
@@ -137,7 +129,7 @@ class JournalFile(Sink, Feed):
         with self._db:
             self._db.execute("UPDATE lane SET id = ?", (name,))
             self._db.execute("DELETE FROM groups WHERE until < ?", (start,))
-        self._lane, self._committed = LANE_PREFIX + name, start
+        self._lane, self._committed = JOURNAL_LANE + name, start
         return True
 
     def _find(self, time: int) -> Position:

@@ -11,7 +11,6 @@ from typing import Any
 import polars as pl
 
 from oap.errors import UnavailableError
-from oap.ingest.journal_file import forget_idle_journals
 from oap.ingest.l1 import L1
 from oap.ingest.lanes import GAP
 from oap.ingest.output import Memory, Output, Stage
@@ -102,8 +101,6 @@ class Upkeep:
     def _sweep(self) -> None:
         if self._store.leads("sweep"):
             sweep.sweep(self._store, self._reader.keep_ms, start := now())
-            kept_since = start - max(self._reader.keep_ms.values())
-            self._store.change_head(lambda head: forget_idle_journals(head, kept_since))
             self._note(RETENTION, start)
 
     @contextmanager

@@ -7,6 +7,8 @@ from pydantic import BaseModel
 from oap.services.storage import Block, Retention
 
 WORK_TABLE = "work"
+JOURNAL_LANE = "journal:"
+"""How the name of a local journal's lane starts."""
 
 
 class Position(NamedTuple):
