@@ -164,6 +164,10 @@ def _conditions(scan: Scan, partition: Partition) -> Iterable[str]:
     if terms := set(scan.terms):
         # One join for all terms, since each join takes megabytes.
         wanted = " OR ".join(f"term = {term:d}" for term in terms)
+        if scan.during:
+            # Skips the runs of the day's earlier blocks.
+            first = f'SELECT min(number) FROM {partition}.blocks WHERE "end" >= {scan.during[0]:d}'
+            wanted = f"({wanted}) AND number >= ({first})"
         hits = " UNION ALL ".join(f"SELECT number FROM {partition}.{t} WHERE {wanted}" for t in ("fresh", "terms"))
         with_all = f"SELECT number FROM ({hits}) GROUP BY number HAVING count(*) = {len(terms)}"
         yield f"number IN ({with_all if len(terms) > 1 else hits})"
