@@ -14,13 +14,11 @@ from oap.ingest.output import Handler, Output
 from oap.l2 import codec
 from oap.l2.head import Head, Pending, StageMark
 from oap.l2.writer import draft_work
-from oap.metrics.states import Table, merge, new_numbering, pack, stack
+from oap.metrics.states import Table, gather, merge, new_numbering, pack, stack
 from oap.model import tables
 from oap.services.storage import NewBlock
 from oap.threads import Threads
 
-MERGE_ROWS = 60_000
-"""A table's new rows are merged once they pass this, and outnumber the merged ones."""
 ENTITY_BYTES = 200
 _FAILURES = (Exception, pl.exceptions.PanicException)
 _SECOND = Threads(1, "l1")
@@ -151,11 +149,8 @@ class L1:
 
     def _add(self, output: Output) -> None:
         for table, frames in output.rows.items():
-            held = self._rows[table]
-            held += frames
+            gather(held := self._rows[table], frames)
             self.rows_in += sum(frame.height for frame in frames)
-            if sum(frame.height for frame in held[1:]) > max(MERGE_ROWS, held[0].height):
-                held[:] = [merge(stack(held))]
             # Text is a view into its batch, and would keep all of that in memory.
             if pl.String in held[-1].dtypes:
                 held[-1] = held[-1].with_columns(pl.col(pl.String) + "")

@@ -8,7 +8,7 @@ from oap.l2 import codec, pages
 from oap.l2.head import Head, Pending
 from oap.l2.store import Store
 from oap.l2.writer import Writer, draft_work
-from oap.metrics.states import Table, merge, new_numbering, pack, stack, unpack
+from oap.metrics.states import Table, gather, merge, new_numbering, pack, stack, unpack
 from oap.model.time import Calendar, Step
 from oap.services.storage import Block, NewBlock
 
@@ -55,9 +55,10 @@ def fold(store: Store, writer: Writer, calendar: Calendar, head: Head, *, settle
 
     for name in {name for parts in by_minute + by_hour for name in parts}:
         table, entities = Table.from_spelling(name), new_numbering()
-        fine, coarse = ([codec.decode(b[name]) for b in bundles if name in b] for bundles in (by_minute, by_hour))
-        later = [unpack(coarse, entities)] if coarse else []
-        if fine:
+        later: list[pl.DataFrame] = []
+        for data in (bundle[name] for bundle in by_hour if name in bundle):
+            gather(later, [unpack([codec.decode(data)], entities)])
+        if fine := [codec.decode(bundle[name]) for bundle in by_minute if name in bundle]:
             minutes = unpack(fine, entities)
             if Step.MINUTE in table.steps:
                 add(table, Step.MINUTE, minutes := merge(minutes))

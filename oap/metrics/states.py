@@ -9,6 +9,8 @@ from oap.model.time import Step
 from oap.services.storage import Retention
 
 ROW = ("entity", "bucket")
+MERGE_ROWS = 60_000
+"""New rows are merged once they pass this, and outnumber the merged ones."""
 _STAMP_WIDTH = 14
 
 
@@ -64,6 +66,13 @@ def merge(states: pl.DataFrame, *, cap: bool = True) -> pl.DataFrame:
         if cap and how.startswith("top"):
             merged = merged.sort(name, descending=True).group_by(ROW).head(int(how.removeprefix("top")))
     return merged.collect(engine="in-memory")
+
+
+def gather(held: list[pl.DataFrame], frames: Sequence[pl.DataFrame]) -> None:
+    """Adds the frames to `held`, and merges now and then, so that it stays near the size of its result."""
+    held += frames
+    if sum(frame.height for frame in held[1:]) > max(MERGE_ROWS, held[0].height):
+        held[:] = [merge(stack(held))]
 
 
 def pack(states: pl.DataFrame) -> pl.DataFrame:
