@@ -3,7 +3,7 @@
 import fcntl
 import os
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -133,7 +133,7 @@ class Database:
                     raise UnavailableError(self._describe(error)) from None
                 raise
 
-    def query(self, statement: Callable[[Collection[Partition]], str]) -> list[Any]:
+    def query(self, statement: Callable[[Mapping[Partition, tables.Fill]], str]) -> list[Any]:
         """`statement` gets the partitions that exist."""
         while True:
             connection = self._connect()

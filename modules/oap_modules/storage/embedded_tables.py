@@ -6,7 +6,7 @@ look-up skips all but one row group of each run.
 """
 
 from array import array
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
@@ -20,6 +20,8 @@ from oap_modules.storage.partitions import Partition
 ROW_GROUP = 32768
 CHUNK = 256
 RUN = 1 << 20
+FULL_DAY = 16384
+"""With more blocks, finding the first that a scan needs costs less than looking into every run."""
 COLUMNS = 'id, "table", writer, "commit", start, "end", rank, first, last'
 TEXT, LONG = pa.string(), pa.int64()
 TYPES = (TEXT, TEXT, TEXT, LONG, LONG, LONG, LONG, TEXT, TEXT, pa.uint32())
@@ -142,15 +144,15 @@ def read(numbers: Iterable[int], partition: Partition, partitions: Collection[Pa
     return " UNION ALL ".join(selects) if partition in partitions else ""
 
 
-def scan(scan: Scan, partition: Partition, partitions: Collection[Partition]) -> str:
-    where = " AND ".join(_conditions(scan, partition)) or "true"
+def scan(scan: Scan, partition: Partition, partitions: Mapping[Partition, Fill]) -> str:
+    where = " AND ".join(_conditions(scan, partition, partitions.get(partition, Fill()))) or "true"
     limit = "" if scan.limit is None else f" LIMIT {scan.limit:d}"
     order = f'"{scan.order.field}" {"DESC" if scan.order.descends else "ASC"}'
     select = f"SELECT {COLUMNS} FROM {partition}.blocks WHERE {where} ORDER BY {order}{limit}"
     return select if partition in partitions else ""
 
 
-def _conditions(scan: Scan, partition: Partition) -> Iterable[str]:
+def _conditions(scan: Scan, partition: Partition, fill: Fill) -> Iterable[str]:
     if scan.table is not None:
         yield f'"table" = {literal(scan.table)}'
     if scan.during:
@@ -164,7 +166,7 @@ def _conditions(scan: Scan, partition: Partition) -> Iterable[str]:
     if terms := set(scan.terms):
         # One join for all terms, since each join takes megabytes.
         wanted = " OR ".join(f"term = {term:d}" for term in terms)
-        if scan.during:
+        if scan.during and fill.next_number > FULL_DAY:
             # Skips the runs of the day's earlier blocks.
             first = f'SELECT min(number) FROM {partition}.blocks WHERE "end" >= {scan.during[0]:d}'
             wanted = f"({wanted}) AND number >= ({first})"

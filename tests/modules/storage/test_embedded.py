@@ -31,6 +31,17 @@ def test_everything_outlives_a_restart(embedded, monkeypatch):
     assert sorted(ids(embedded, terms=[7])) == list("0123456")
 
 
+def test_a_full_day_is_searched_from_the_first_block_in_range_even_if_that_came_early(embedded, monkeypatch):
+    monkeypatch.setattr(embedded_tables, "RUN", 4)
+    monkeypatch.setattr(embedded_tables, "FULL_DAY", 0)
+    moments = [1, 9, 2, 3, 8, 4, 7]
+    for n in moments:
+        embedded.put([block(n, terms=[7, 8], start=TODAY + n, end=TODAY + n)])
+    for first in range(11):
+        expected = [str(n) for n in sorted(moments, reverse=True) if n >= first]
+        assert ids(embedded, terms=[7, 8], during=(TODAY + first, TODAY + 20)) == expected
+
+
 def test_only_the_owner_can_enter_the_store(embedded, tmp_path):
     assert (tmp_path / "store").stat().st_mode & 0o077 == 0
 
