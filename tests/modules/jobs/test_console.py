@@ -41,6 +41,8 @@ def test_jobs_are_listed_charted_and_edited(browser, tmp_path, site):
         assert facts(editor) == {"n": "7", "version": "<b>v2"}
         editor.get_by_role("button", name="Save").click()
 
+        # The list behind the editor has that text too, and the editor that button.
+        expect(page.get_by_role("button", name="Delete")).to_be_visible()
         expect(page.get_by_text("No runs yet")).to_be_visible()
         page.get_by_role("button", name="Run now").click()
         eventually(lambda: server.client.request("/probe/api/data/shop/my%20users")["data"])
