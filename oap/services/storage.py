@@ -8,8 +8,6 @@ from typing import IO, NamedTuple
 from oap.errors import OapError
 from oap.modules import Module
 
-FORMAT_VERSION = 1
-
 
 class Retention(StrEnum):
     """How long a block is kept."""

@@ -8,7 +8,7 @@ from zipfile import ZIP_LZMA, ZipFile
 
 from oap import wire
 from oap.l2.head import Position
-from oap.services.storage import FORMAT_VERSION
+from oap_modules.storage import elastic_indices, embedded_files
 from tests.node import Node
 from tests.services.servers import Elasticsearch
 from tests.spans import T0, ref, segment, span
@@ -42,7 +42,7 @@ def embedded(folder, path):
 
 
 def elasticsearch(folder, path):
-    with Elasticsearch() as engine, Node(folder, **on_elasticsearch(engine, FORMAT_VERSION)) as node:
+    with Elasticsearch() as engine, Node(folder, **on_elasticsearch(engine, elastic_indices.FORMAT_VERSION)) as node:
         fill(node)
         engine.request("POST", "/oap-*/_refresh")
         indices = engine.request("GET", "/oap-*?filter_path=*.mappings,*.aliases")
@@ -53,7 +53,7 @@ def elasticsearch(folder, path):
 
 
 if __name__ == "__main__":
-    for make, suffix in ((embedded, "zip"), (elasticsearch, "json.gz")):
-        if not (path := HERE / f"v{FORMAT_VERSION}-{make.__name__}.{suffix}").exists():
+    for make, store, suffix in ((embedded, embedded_files, "zip"), (elasticsearch, elastic_indices, "json.gz")):
+        if not (path := HERE / f"v{store.FORMAT_VERSION}-{make.__name__}.{suffix}").exists():
             with tempfile.TemporaryDirectory() as folder:
                 make(Path(folder), path)

@@ -2,10 +2,13 @@
 
 import gzip
 import json
+from itertools import count
+from zipfile import ZipFile
 
 import pytest
 
 from oap import wire
+from oap.errors import OapError
 from oap.l2 import codec
 from oap.l2.head import Position
 from oap.l2.reader import Search
@@ -13,12 +16,12 @@ from oap.l2.records import tag_term
 from oap.model import tables
 from oap.model.ids import Name
 from oap.model.time import Step
-from oap.services.storage import FORMAT_VERSION, Retention, Scan
+from oap.services.storage import Retention, Scan
+from oap_modules.storage import elastic_indices, embedded_files
 from oap_modules.storage.commands import unpack
+from oap_modules.storage.embedded import EmbeddedSettings, EmbeddedStorage
 from tests.node import Node
 from tests.stored.make import HERE, on_elasticsearch
-
-pytestmark = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 
 
 def check(node):
@@ -44,13 +47,39 @@ def check(node):
     assert node.values("top_n_database_statement", Name("db:1", False).id, time) == [300]
 
 
+@pytest.mark.parametrize("version", range(1, embedded_files.FORMAT_VERSION + 1))
 def test_embedded(tmp_path, version):
     unpack(HERE / f"v{version}-embedded.zip", tmp_path / "data")
     with Node(tmp_path) as node:
         check(node)
 
 
+def test_a_move_to_the_new_format_that_is_broken_off_starts_again(tmp_path, monkeypatch):
+    unpack(HERE / "v1-embedded.zip", tmp_path / "data")
+    put, calls = EmbeddedStorage.put, count()
+
+    def put_until_full(storage, blocks):
+        if next(calls) == 2:
+            raise OapError("the disk is full")
+        put(storage, blocks)
+
+    monkeypatch.setattr(EmbeddedStorage, "put", put_until_full)
+    with pytest.raises(OapError, match="the disk is full"):
+        EmbeddedStorage(EmbeddedSettings(dataDir=tmp_path / "data")).open()
+    with Node(tmp_path) as node:
+        check(node)
+    assert not list(tmp_path.glob("data/store/v1.*"))
+
+
+def test_an_old_store_is_not_mixed_into_a_new_one(tmp_path):
+    unpack(HERE / "v2-embedded.zip", tmp_path)
+    ZipFile(HERE / "v1-embedded.zip").extractall(tmp_path / "store")
+    with pytest.raises(OapError, match="two different stores"):
+        EmbeddedStorage(EmbeddedSettings(dataDir=tmp_path)).open()
+
+
 @pytest.mark.server
+@pytest.mark.parametrize("version", range(1, elastic_indices.FORMAT_VERSION + 1))
 def test_elasticsearch(tmp_path, elasticsearch, version):
     indices = json.loads(gzip.decompress((HERE / f"v{version}-elasticsearch.json.gz").read_bytes()))
     for name, index in indices.items():

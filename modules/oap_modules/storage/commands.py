@@ -1,7 +1,6 @@
 """`oap backup` and `oap restore`. A backup is a zip of the store's files, so a damaged one is noticed."""
 
 import os
-import re
 import shutil
 import tempfile
 import zlib
@@ -14,8 +13,8 @@ from oap.client import Client, client_option
 from oap.commands import config_option
 from oap.config import Config
 from oap.errors import OapError
-from oap.services.storage import FORMAT_VERSION
 from oap_modules.storage.embedded import EmbeddedSettings
+from oap_modules.storage.embedded_files import FILE_NAME, check_format
 
 _DAMAGED = (BadZipFile, EOFError, zlib.error)
 file_argument = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
@@ -63,11 +62,9 @@ def unpack(file: Path, data: Path) -> None:
         raise OapError(f"{store} exists: stop the server and move it away first")
     try:
         with ZipFile(file) as archive:
-            names = [re.fullmatch(r"v(\d{1,9})\.duckdb(\.wal)?", name) for name in archive.namelist()]
-            if not names or not all(names):
+            if not (names := archive.namelist()) or not all(map(FILE_NAME.fullmatch, names)):
                 raise BadZipFile
-            if any(name and int(name[1]) > FORMAT_VERSION for name in names):
-                raise OapError(f"{file} has a newer format than this oap reads ({FORMAT_VERSION}); upgrade oap")
+            check_format(names, file)
             data.mkdir(0o700, parents=True, exist_ok=True)
             draft = Path(tempfile.mkdtemp(prefix="store.", dir=data))
             try:

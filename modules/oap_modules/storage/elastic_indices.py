@@ -8,10 +8,11 @@ from typing import Any
 import orjson
 
 from oap.errors import OapError
-from oap.services.storage import FORMAT_VERSION, NewBlock, Retention, Scan
+from oap.services.storage import NewBlock, Retention, Scan
 from oap_modules.storage.elastic_client import Client, ElasticSettings
 from oap_modules.storage.partitions import DATED, DAY_MS, Partition
 
+FORMAT_VERSION = 1
 DOCUMENTS = "documents"
 MISSING = "index_not_found_exception"
 LAST_DAY = 2_932_896

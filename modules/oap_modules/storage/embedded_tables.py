@@ -1,175 +1,125 @@
-"""The embedded store's tables: a schema for each partition.
+"""The tables in each of the embedded store's files."""
 
-`blocks` numbers its rows. Their bytes are cut into `chunks`: DuckDB rewrites whole row groups, and groups of whole
-blocks would run to hundreds of megabytes. Their terms gather in `fresh`, and move to `terms` in sorted runs, where a
-look-up skips all but one row group of each run.
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from operator import attrgetter
+from sqlite3 import Connection
+from typing import Any
+
+import orjson
+
+from oap.services.storage import Block, NewBlock, Scan
+from oap_modules.storage import embedded_terms as terms
+
+SCHEMA = """
+    CREATE TABLE IF NOT EXISTS documents (key TEXT PRIMARY KEY, data BLOB, version TEXT);
+    CREATE TABLE IF NOT EXISTS blocks (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT, "table" TEXT, writer TEXT, "commit" INTEGER,
+        start INTEGER, "end" INTEGER, rank INTEGER, first TEXT, last TEXT, UNIQUE (start, id));
+    CREATE INDEX IF NOT EXISTS by_end ON blocks ("table", "end", start, rank);
+    CREATE INDEX IF NOT EXISTS by_length ON blocks ("end" - start);
+    CREATE TABLE IF NOT EXISTS contents (number INTEGER PRIMARY KEY, data BLOB);
+    CREATE TABLE IF NOT EXISTS runs (
+        first INTEGER PRIMARY KEY, bits INTEGER, size INTEGER, start INTEGER, "end" INTEGER, rank INTEGER);
+    CREATE TABLE IF NOT EXISTS pieces (key INTEGER PRIMARY KEY, entries BLOB);
 """
-
-from array import array
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import groupby
-from typing import NamedTuple
-
-import pyarrow as pa
-from duckdb import DuckDBPyConnection as Cursor
-
-from oap.services.storage import Block, Document, NewBlock, Scan
-from oap_modules.storage.partitions import Partition
-
-ROW_GROUP = 32768
-CHUNK = 256
-RUN = 1 << 20
-FULL_DAY = 16384
-"""With more blocks, finding the first that a scan needs costs less than looking into every run."""
-COLUMNS = 'id, "table", writer, "commit", start, "end", rank, first, last'
-TEXT, LONG = pa.string(), pa.int64()
-TYPES = (TEXT, TEXT, TEXT, LONG, LONG, LONG, LONG, TEXT, TEXT, pa.uint32())
+_COLUMNS = 'id, "table", writer, "commit", start, "end", rank, first, last'
+_ROWS_AT_ONCE = 64
+_THESE = "(VALUES {}) CROSS JOIN blocks ON start = column1 AND id = column2"
 
 
-class Fill(NamedTuple):
-    next_number: int = 0
-    fresh_terms: int = 0
+def insert(db: Connection, blocks: Sequence[NewBlock]) -> None:
+    """Those that it does not have yet."""
+    known = set(_each(db, f"SELECT id FROM {_THESE}", [(new.block.start, new.block.id) for new in blocks]))
+    [last] = db.execute("SELECT total(seq) FROM sqlite_sequence").fetchone()
+    numbered = dict(enumerate((new for new in blocks if (new.block.id,) not in known), int(last) + 1))
+    _each(db, "INSERT INTO blocks VALUES {}", [(n, new.block.id, *new.block[2:]) for n, new in numbered.items()])
+    _each(db, "INSERT INTO contents VALUES {}", [(n, new.data) for n, new in numbered.items()])
+    pieces = terms.add(db, {n: new.terms for n, new in numbered.items() if new.terms})
+    _each(db, "INSERT INTO pieces VALUES {}", pieces)
 
 
-@dataclass
-class State:
-    """What is kept in memory of the file. Readers take no lock, so `partitions` is replaced, never changed."""
-
-    documents: dict[str, Document]
-    partitions: dict[Partition, Fill]
+def read(db: Connection, blocks: Sequence[Block]) -> dict[str, bytes]:
+    select = f"SELECT id, data FROM {_THESE} CROSS JOIN contents USING (number)"
+    return dict(_each(db, select, [(block.start, block.id) for block in blocks]))
 
 
-def literal(text: str) -> str:
-    return "('" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "')"
-
-
-def load(cursor: Cursor) -> State:
-    cursor.execute("CREATE TABLE IF NOT EXISTS documents (key TEXT, data BLOB, version TEXT)")
-    documents = {key: Document(*rest) for key, *rest in cursor.execute("FROM documents").fetchall()}
-    partitions = {}
-    for (name,) in cursor.execute("SELECT schema_name FROM duckdb_tables() WHERE table_name = 'blocks'").fetchall():
-        highest = ", ".join(f"(SELECT max(number) + 1 FROM {name}.{table})" for table in ("blocks", "fresh", "terms"))
-        [fill] = cursor.execute(f"SELECT greatest(0, {highest}), count(*) FROM {name}.fresh").fetchall()
-        partitions[Partition.parse(name)] = Fill(*fill)
-    return State(documents, partitions)
-
-
-def create(cursor: Cursor, partition: Partition) -> Fill:
-    cursor.execute(f"""
-        CREATE SCHEMA {partition};
-        CREATE TABLE {partition}.blocks (
-            id TEXT, "table" TEXT, writer TEXT, "commit" BIGINT, start BIGINT, "end" BIGINT, rank BIGINT,
-            first TEXT, last TEXT, number UINTEGER);
-        CREATE TABLE {partition}.chunks (number UINTEGER, data BLOB USING COMPRESSION uncompressed);
-        CREATE TABLE {partition}.fresh (term UINTEGER, number UINTEGER);
-        CREATE TABLE {partition}.terms (term UINTEGER, number UINTEGER)""")
-    return Fill()
-
-
-def insert(cursor: Cursor, partition: Partition, fill: Fill, blocks: Sequence[NewBlock]) -> Fill:
-    rows = []
-    offsets, chunk_owners, terms, term_owners = array("q", [0]), array("I"), array("I"), array("I")
-    for number, (block, data, its_terms) in enumerate(blocks, fill.next_number):
-        rows.append((block.id, *block[2:], number))
-        end = offsets[-1] + len(data)
-        cuts = [*range(offsets[-1] + CHUNK, end, CHUNK), end]
-        offsets.extend(cuts)
-        chunk_owners += array("I", [number]) * len(cuts)
-        terms.extend(its_terms)
-        term_owners += array("I", [number]) * len(its_terms)
-    _append(cursor, f"{partition}.blocks", *map(pa.array, zip(*rows, strict=True), TYPES))
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(new.data for new in blocks))]
-    chunks = pa.Array.from_buffers(pa.large_binary(), len(chunk_owners), buffers)
-    _append(cursor, f"{partition}.chunks", _column(chunk_owners), chunks)
-    if terms:
-        _append(cursor, f"{partition}.fresh", _column(terms), _column(term_owners))
-    fresh = fill.fresh_terms + len(terms)
-    if fresh >= RUN:
-        cursor.execute(f"INSERT INTO {partition}.terms FROM {partition}.fresh ORDER BY term")
-        cursor.execute(f"CREATE OR REPLACE TABLE {partition}.fresh (term UINTEGER, number UINTEGER)")
-        fresh = 0
-    return Fill(fill.next_number + len(blocks), fresh)
-
-
-def _column(values: "array[int]") -> pa.Array:
-    return pa.Array.from_buffers(pa.uint32(), len(values), [None, pa.py_buffer(values)])
-
-
-def _append(cursor: Cursor, table: str, *columns: pa.Array) -> None:
-    # DuckDB finds the variable by name. Given a table rather than a stream, it would import pyarrow's query engine.
-    _rows = pa.table(list(columns), names=[str(n) for n in range(len(columns))]).__arrow_c_stream__()
-    cursor.execute(f"INSERT INTO {table} FROM _rows")
-
-
-def _these(blocks: Sequence[Block]) -> str:
-    starts = [block.start for block in blocks]
-    ids = ", ".join(literal(block.id) for block in blocks)
-    return f"start BETWEEN {min(starts):d} AND {max(starts):d} AND id IN ({ids})"
-
-
-def delete(cursor: Cursor, partition: Partition, blocks: Sequence[Block]) -> None:
+def delete(db: Connection, blocks: Sequence[Block]) -> None:
     """Their terms stay, and lead nowhere: a number is never used again."""
-    gone = cursor.execute(f"DELETE FROM {partition}.blocks WHERE {_these(blocks)} RETURNING number").fetchall()
-    if numbers := [number for (number,) in gone]:
-        within = f"number BETWEEN {min(numbers)} AND {max(numbers)}"
-        cursor.execute(f"DELETE FROM {partition}.chunks WHERE {within} AND number IN (SELECT unnest({numbers}))")
+    for table in ("contents", "blocks"):
+        statement = f"DELETE FROM {table} WHERE number IN (SELECT number FROM {_THESE})"
+        _each(db, statement, [(block.start, block.id) for block in blocks])
 
 
-def chunk_count(cursor: Cursor, partitions: Iterable[Partition]) -> int:
-    return sum(cursor.execute(f"SELECT count(*) FROM {partition}.chunks").fetchall()[0][0] for partition in partitions)
+def delete_earliest(db: Connection) -> bool:
+    """Up to an eighth of the blocks, with their terms. False, and nothing is done, if too few would be left."""
+    numbers = db.execute("SELECT number FROM blocks ORDER BY number LIMIT 4096").fetchall()
+    if len(numbers) < 2:
+        return False
+    [first_kept] = numbers[len(numbers) // 8 or 1]
+    for table in ("contents", "blocks"):
+        db.execute(f"DELETE FROM {table} WHERE number < ?", (first_kept,))
+    terms.forget(db, first_kept)
+    return True
 
 
-def delete_earliest(cursor: Cursor, partition: Partition) -> bool:
-    """About an eighth of the blocks, with their terms. False, and nothing is done, if too few would be left."""
-    [(count,)] = cursor.execute(f"SELECT count(*) FROM {partition}.blocks").fetchall()
-    first_kept = f"SELECT number FROM {partition}.blocks ORDER BY number LIMIT 1 OFFSET {min(count // 8 + 1, 4096)}"
-    for (number,) in cursor.execute(first_kept).fetchall():
-        deletes = (
-            f"DELETE FROM {partition}.{t} WHERE number < {number};" for t in ("blocks", "chunks", "fresh", "terms")
-        )
-        cursor.execute(f"BEGIN; {' '.join(deletes)} COMMIT")
-        return True
-    return False
+def scan(db: Connection, scan: Scan, found: list[Block]) -> None:
+    """Adds to `found`, and keeps that in order and within the limit."""
+    field, (order, beats) = scan.order.field, ("DESC", ">") if scan.order.descends else ("ASC", "<")
+    value, sort = attrgetter(field), f'ORDER BY "{field}" {order}'
+
+    def select(source: str, *conditions: tuple[Any, ...]) -> None:
+        conditions += ((f'"{field}" {beats} ?', value(found[-1])),) if len(found) == scan.limit else ()
+        where, values = _where([*conditions, *_conditions(scan)])
+        rows = f"SELECT * FROM {source} WHERE {where} {sort} LIMIT {scan.limit or -1:d}"
+        [text] = db.execute(f"SELECT json_group_array(json_array({_COLUMNS})) FROM ({rows})", values).fetchone()
+        found.extend(Block(row[0], scan.retention, *row[1:]) for row in orjson.loads(text))
+        found[:] = sorted(found, key=value, reverse=scan.order.descends)[: scan.limit]
+
+    if not scan.terms:
+        # Lets the index skip the blocks that come after the range.
+        near = '"end" <= ? + (SELECT max("end" - start) FROM blocks)'
+        select("blocks", *([(near, scan.during[1])] if scan.during else ()))
+        return
+    # Runs must not merge between two statements.
+    db.execute("BEGIN")
+    where, values = _where(list(_bounds(scan)))
+    runs = f'SELECT json_group_array(json_array("{field}", first, bits)) FROM runs WHERE {where}'
+    for best, *run in sorted(orjson.loads(db.execute(runs, values).fetchone()[0]), reverse=scan.order.descends):
+        if len(found) == scan.limit and (best <= value(found[-1]) if scan.order.descends else best >= value(found[-1])):
+            break
+        if numbers := terms.find(db, terms.Run(*run), scan.terms):
+            select("blocks NOT INDEXED", ("number IN (SELECT value FROM json_each(?))", str(numbers)))
+    db.commit()
 
 
-def locate(blocks: Sequence[Block], partition: Partition, partitions: Collection[Partition]) -> str:
-    return f"SELECT number, id FROM {partition}.blocks WHERE {_these(blocks)}" if partition in partitions else ""
+def _where(conditions: Sequence[tuple[Any, ...]]) -> tuple[str, list[Any]]:
+    return " AND ".join(text for text, *_ in conditions) or "1", [one for _, *values in conditions for one in values]
 
 
-def read(numbers: Iterable[int], partition: Partition, partitions: Collection[Partition]) -> str:
-    """A range at a time, since `IN` would load every chunk of the row groups that it touches."""
-    runs = [[number for _, number in run] for _, run in groupby(enumerate(sorted(numbers)), lambda at: at[1] - at[0])]
-    selects = (f"FROM {partition}.chunks WHERE number BETWEEN {run[0]} AND {run[-1]}" for run in runs)
-    return " UNION ALL ".join(selects) if partition in partitions else ""
-
-
-def scan(scan: Scan, partition: Partition, partitions: Mapping[Partition, Fill]) -> str:
-    where = " AND ".join(_conditions(scan, partition, partitions.get(partition, Fill()))) or "true"
-    limit = "" if scan.limit is None else f" LIMIT {scan.limit:d}"
-    order = f'"{scan.order.field}" {"DESC" if scan.order.descends else "ASC"}'
-    select = f"SELECT {COLUMNS} FROM {partition}.blocks WHERE {where} ORDER BY {order}{limit}"
-    return select if partition in partitions else ""
-
-
-def _conditions(scan: Scan, partition: Partition, fill: Fill) -> Iterable[str]:
-    if scan.table is not None:
-        yield f'"table" = {literal(scan.table)}'
+def _bounds(scan: Scan) -> Iterator[tuple[Any, ...]]:
+    """What a run must meet too."""
     if scan.during:
-        yield f'"end" >= {scan.during[0]:d} AND start <= {scan.during[1]:d}'
-    if scan.keys:
-        yield f"last >= {literal(scan.keys[0])} AND first <= {literal(scan.keys[1])}"
+        yield '"end" >= ? AND start <= ?', *scan.during
     if scan.min_rank is not None:
-        yield f"rank >= {scan.min_rank:d}"
+        yield "rank >= ?", scan.min_rank
+
+
+def _conditions(scan: Scan) -> Iterator[tuple[Any, ...]]:
+    yield from _bounds(scan)
+    if scan.table is not None:
+        yield '"table" = ?', scan.table
+    if scan.keys:
+        yield "last >= ? AND first <= ?", *scan.keys
     if scan.after_commit:
-        yield f'writer = {literal(scan.after_commit[0])} AND "commit" > {scan.after_commit[1]:d}'
-    if terms := set(scan.terms):
-        # One join for all terms, since each join takes megabytes.
-        wanted = " OR ".join(f"term = {term:d}" for term in terms)
-        if scan.during and fill.next_number > FULL_DAY:
-            # Skips the runs of the day's earlier blocks.
-            first = f'SELECT min(number) FROM {partition}.blocks WHERE "end" >= {scan.during[0]:d}'
-            wanted = f"({wanted}) AND number >= ({first})"
-        hits = " UNION ALL ".join(f"SELECT number FROM {partition}.{t} WHERE {wanted}" for t in ("fresh", "terms"))
-        with_all = f"SELECT number FROM ({hits}) GROUP BY number HAVING count(*) = {len(terms)}"
-        yield f"number IN ({with_all if len(terms) > 1 else hits})"
+        yield 'writer = ? AND "commit" > ?', *scan.after_commit
+
+
+def _each(db: Connection, statement: str, rows: Sequence[tuple[Any, ...]]) -> list[Any]:
+    """Many rows to a statement, since each statement must win Python's lock back from the busy threads."""
+    found = []
+    for at in range(0, len(rows), _ROWS_AT_ONCE):
+        some = rows[at : at + _ROWS_AT_ONCE]
+        marks = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
+        found += db.execute(statement.format(marks), list(chain.from_iterable(some))).fetchall()
+    return found

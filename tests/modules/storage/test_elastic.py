@@ -8,10 +8,11 @@ import pytest
 from pydantic import ValidationError
 
 from oap.errors import OapError, UnavailableError
-from oap.services.storage import FORMAT_VERSION, Retention
+from oap.services.storage import Retention
 from oap_modules.storage.elastic import BULK_BYTES, ElasticProvider, ElasticStorage
 from oap_modules.storage.elastic_client import ElasticSettings
 from oap_modules.storage.elastic_disk import DISK, demanded
+from oap_modules.storage.elastic_indices import FORMAT_VERSION
 from tests.modules.storage.blocks import DAY, TODAY, block, holds, ids
 from tests.services.proxy import FaultProxy
 from tests.services.support import free_port

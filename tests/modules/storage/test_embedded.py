@@ -5,18 +5,20 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from oap.errors import OapError, UnavailableError
 from oap.model.time import now
-from oap.services.storage import FORMAT_VERSION, Retention
-from oap_modules.storage import embedded_tables
+from oap.services.storage import Order, Retention, Scan
+from oap_modules.storage import embedded_tables, embedded_terms
 from oap_modules.storage.embedded import EmbeddedSettings, EmbeddedStorage
+from oap_modules.storage.embedded_files import FORMAT_VERSION
 from tests.modules.storage.blocks import DAY, TODAY, block, holds, ids
 
 
 def test_everything_outlives_a_restart(embedded, monkeypatch):
-    monkeypatch.setattr(embedded_tables, "RUN", 25)
+    monkeypatch.setattr(embedded_terms, "FULL_RUN", 25)
     blocks = [block(n, terms=[7, *range(100 * n + 10, 100 * n + 19)], commit=n) for n in range(8)]
     for new in blocks:
         embedded.put([new])
@@ -31,15 +33,30 @@ def test_everything_outlives_a_restart(embedded, monkeypatch):
     assert sorted(ids(embedded, terms=[7])) == list("0123456")
 
 
-def test_a_full_day_is_searched_from_the_first_block_in_range_even_if_that_came_early(embedded, monkeypatch):
-    monkeypatch.setattr(embedded_tables, "RUN", 4)
-    monkeypatch.setattr(embedded_tables, "FULL_DAY", 0)
-    moments = [1, 9, 2, 3, 8, 4, 7]
-    for n in moments:
-        embedded.put([block(n, terms=[7, 8], start=TODAY + n, end=TODAY + n)])
-    for first in range(11):
-        expected = [str(n) for n in sorted(moments, reverse=True) if n >= first]
-        assert ids(embedded, terms=[7, 8], during=(TODAY + first, TODAY + 20)) == expected
+@pytest.mark.parametrize("full_run", [1, 40, 10_000])
+def test_terms_are_found_however_their_runs_have_merged(embedded, monkeypatch, full_run):
+    monkeypatch.setattr(embedded_terms, "FULL_RUN", full_run)
+    draw, blocks = random.Random(full_run), []
+    terms = [0, 1, 2**31, 2**32 - 2, 2**32 - 1, *(draw.getrandbits(32) for _ in range(5))]
+    for commit in range(60):
+        new = []
+        for n in range(draw.choice([1, 1, 3, 70])):
+            start, own = TODAY + draw.randrange(20 * commit + 1), draw.sample(terms, draw.randrange(6))
+            fields = {"start": start, "end": start + draw.choice([0, 5, 300]), "rank": draw.randrange(50)}
+            new.append(block(f"{commit}-{n}", terms=own, **fields))
+        embedded.put(new + blocks[-1:])
+        blocks += new
+        wanted, order, limit = (
+            draw.sample(terms, draw.randrange(4)),
+            draw.choice(list(Order)),
+            draw.choice([1, 9, None]),
+        )
+        first, last = sorted(TODAY + draw.randrange(20 * commit + 1) for _ in range(2))
+        found = embedded.scan(Scan(Retention.RECORDS, "segment", (first, last), None, wanted, order=order, limit=limit))
+        expected = [it for it, _, own in blocks if set(wanted) <= set(own) and it.end >= first and it.start <= last]
+        values = sorted((getattr(it, order.field) for it in expected), reverse=order.descends)[:limit]
+        assert [getattr(it, order.field) for it in found] == values
+        assert len(set(found) & set(expected)) == len(found)
 
 
 def test_only_the_owner_can_enter_the_store(embedded, tmp_path):
@@ -55,8 +72,9 @@ def test_a_second_server_is_refused(embedded, tmp_path):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        (f"store/v{FORMAT_VERSION + 1}.duckdb", "has a newer format"),
-        (f"store/v{FORMAT_VERSION}.duckdb", "not a valid DuckDB database"),
+        (f"store/v{FORMAT_VERSION + 1}.work.sqlite", "has a newer format"),
+        (f"store/v{FORMAT_VERSION}.work.sqlite", "file is not a database"),
+        ("store/v1.duckdb", "not a valid DuckDB database"),
         ("store", "cannot be used"),
     ],
 )
@@ -70,22 +88,20 @@ def test_what_cannot_be_read_is_refused_untouched(tmp_path, name, message):
     assert path.read_text() == "something else" * 1000
 
 
-def test_a_folder_may_have_any_name_without_a_question_mark(tmp_path):
-    with pytest.raises(OapError, match="question mark"):
-        EmbeddedStorage(EmbeddedSettings(dataDir=tmp_path / "why?")).open()
-    store = EmbeddedStorage(EmbeddedSettings(dataDir=tmp_path / "it's a földer" / "a:b"))
+def test_a_folder_may_have_any_name(tmp_path):
+    store = EmbeddedStorage(EmbeddedSettings(dataDir=tmp_path / "it's a földer" / "a:b?c=%41#d"))
     store.open()
     assert store.swap("head", b"", None)
     assert store.size() > 0
     store.close()
 
 
-@pytest.mark.parametrize("room", [4_000_000, 20_000_000], ids=["for the log", "for a checkpoint"])
+@pytest.mark.parametrize("room", [500_000, 20_000_000], ids=["for the log", "for a checkpoint"])
 def test_a_full_disk_passes(embedded, room):
     stored, limits = [], resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
     try:
-        with pytest.raises(UnavailableError, match="File too large"):
+        with pytest.raises(UnavailableError, match="disk I/O error"):
             for n in range(100):
                 stored.append(block(n, data=os.urandom(900_000), commit=n))
                 embedded.put(stored[-1:])
@@ -97,7 +113,7 @@ def test_a_full_disk_passes(embedded, room):
     assert len(ids(embedded)) == len(stored)
 
 
-def test_the_space_of_deleted_blocks_is_used_again(embedded, tmp_path):
+def test_the_space_of_deleted_blocks_is_given_back(embedded, tmp_path):
     draw, live = random.Random(1), []
     for commit in range(60):
         fields = {"commit": commit, "retention": Retention.METRICS}
@@ -107,9 +123,9 @@ def test_the_space_of_deleted_blocks_is_used_again(embedded, tmp_path):
         embedded.delete([new.block for new in live[50:]])
         del live[50:]
     assert holds(embedded, live)
-    assert sum(path.stat().st_size for path in (tmp_path / "store").iterdir()) < 60_000_000  # Of 180 MB written.
+    assert sum(path.stat().st_size for path in (tmp_path / "store").iterdir()) < 8_000_000  # Of 180 MB written.
     embedded.drop(Retention.METRICS, TODAY + DAY)
-    assert embedded.size() < 2_000_000
+    assert embedded.size() == 0
 
 
 def test_reads_do_not_wait_for_a_write(embedded, monkeypatch):
@@ -120,9 +136,8 @@ def test_reads_do_not_wait_for_a_write(embedded, monkeypatch):
         return embedded.get("head"), ids(embedded), holds(embedded, [first])
 
     def insert_then_read(*arguments):
-        fill = insert(*arguments)
+        insert(*arguments)
         assert pool.submit(read).result(30) == (None, ["first"], True)
-        return fill
 
     monkeypatch.setattr(embedded_tables, "insert", insert_then_read)
     with ThreadPoolExecutor(1) as pool:
@@ -131,7 +146,7 @@ def test_reads_do_not_wait_for_a_write(embedded, monkeypatch):
 
 
 def test_reads_stay_whole_while_terms_are_sorted_days_dropped_and_writes_fail(embedded, monkeypatch):
-    monkeypatch.setattr(embedded_tables, "RUN", 3)
+    monkeypatch.setattr(embedded_terms, "FULL_RUN", 3)
     kept, done = block("kept", terms=[1]), threading.Event()
     embedded.put([kept])
 
@@ -148,11 +163,11 @@ def test_reads_stay_whole_while_terms_are_sorted_days_dropped_and_writes_fail(em
                 embedded.drop(Retention.RECORDS, TODAY)
                 if n % 6 == 0:
                     with pytest.raises(OverflowError):
-                        embedded.put([block("good", Retention.WORK), block("bad", terms=[-1])])
+                        embedded.put([block("good"), block("bad", terms=[-1])])
         finally:
             done.set()
     assert [reader.exception() for reader in readers] == [None, None]
-    assert ids(embedded, Retention.WORK) == []
+    assert "good" not in ids(embedded)
 
 
 def test_at_its_limit_the_earliest_records_go_and_metrics_stay(embedded):
@@ -193,16 +208,18 @@ def test_a_disk_that_others_fill_pauses_writing_while_deleting_still_works(embed
     assert ids(embedded) == ["new"]
 
 
-def test_a_year_of_days_is_scanned_within_the_memory_limit(embedded):
+def test_a_year_of_days_is_scanned_with_few_open_files(embedded):
+    before = psutil.Process().num_fds()
     for day in range(365):
         embedded.put([block(day, start=TODAY - day * DAY, terms=[7])])
     embedded.close()
     embedded.open()
     assert ids(embedded) == ids(embedded, terms=[7]) == [str(day) for day in range(365)]
     assert ids(embedded, limit=2) == ["0", "1"]
+    assert psutil.Process().num_fds() - before < 100
 
 
-def test_searches_for_many_terms_at_once_stay_within_the_memory_limit(embedded):
+def test_searches_for_many_terms_run_at_once(embedded):
     terms = list(range(100))
     embedded.put([block(day, start=TODAY - day * DAY, terms=terms[day % 2 :]) for day in range(8)])
     with ThreadPoolExecutor(8) as pool:
