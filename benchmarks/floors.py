@@ -26,12 +26,12 @@ from tests.services.servers import Elasticsearch8
 
 BATCH, BACKLOG, QUESTIONS = 7000, 200_000, 30
 LIBRARIES = {
-    "Store": r"~.*socket|.*embedded_file.py query$|.*embedded_tables.py _append$|.*embedded.py _checkpoint$",
+    "Store": r"~.*(socket|sqlite3)",
     "Polars": r"~.*(polars|Py(DataFrame|Series|Lazy|Expr))",
     "ptars": r"~.*(ptars|MessageHandler)",
     "zstd": r"~.*Zstd",
 }
-"""Matches a function's file and name. "~" is compiled code. DuckDB's calls show as the functions that make them."""
+"""Matches a function's file and name. "~" is compiled code."""
 
 
 class LocalApi(Api):

@@ -21,6 +21,8 @@ from oap.resources import spare_disk
 T = TypeVar("T")
 FORMAT_VERSION = 1
 READ_BYTES = 2 << 20
+CHECK_BYTES = 64 << 10
+"""Written between two looks at the room that is left."""
 READ_PAUSE_SECONDS = 0.05
 """Lets small writes gather, so that each does not cost a read."""
 log = logging.getLogger(__name__)
@@ -40,7 +42,7 @@ class JournalFile(Sink, Feed):
         self._thread = ThreadPoolExecutor(1, "journal")
         self._written = asyncio.Event()
         self._lane = ""
-        self._end = self._end_at_open = self._committed = self._waiting_since = 0
+        self._end = self._end_at_open = self._committed = self._waiting_since = self._unchecked = 0
 
     async def open(self) -> None:
         try:
@@ -136,18 +138,24 @@ class JournalFile(Sink, Feed):
         query = "SELECT until, 0, time FROM groups WHERE time < ? ORDER BY until DESC LIMIT 1"
         return Position(*self._db.execute(query, (time,)).fetchone() or (0,))
 
-    def _insert(self, groups: list[Any]) -> None:
+    def _check_room(self) -> None:
         used = (self._one("PRAGMA page_count") - self._one("PRAGMA freelist_count")) * self._one("PRAGMA page_size")
         if used > self._max_bytes and self._end > self._committed:
             raise UnavailableError(f"it holds {used >> 20} MiB that are not stored yet, which is its limit")
         # It stops before an embedded store on the same disk does, which can then still take its records.
         if self._end > self._committed and not self._one("PRAGMA freelist_count") and spare_disk(self._path, 2) < 0:
             raise UnavailableError(f"the disk of {self._path} is nearly full")
+        self._unchecked = 0
+
+    def _insert(self, groups: list[Any]) -> None:
+        if self._unchecked > CHECK_BYTES:
+            self._check_room()
         end = self._end
         with self._db:
             for group in groups:
                 end += len(group.values)
-                self._db.execute("INSERT INTO groups VALUES (?, ?, ?)", (end, group.time, group.SerializeToString()))
+                self._unchecked += len(data := group.SerializeToString())
+                self._db.execute("INSERT INTO groups VALUES (?, ?, ?)", (end, group.time, data))
         if self._end == self._committed:
             self._waiting_since = groups[0].time
         self._end = end

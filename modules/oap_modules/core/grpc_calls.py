@@ -28,13 +28,14 @@ _DONE = cygrpc.CompletionType.operation_complete
 class Call:
     """Iterating gives the sender's messages, until it ends its stream or goes away."""
 
-    def __init__(self, event: Any) -> None:
+    def __init__(self, event: Any, loop: asyncio.AbstractEventLoop) -> None:
         self._call, self._event = event.call, event
         self.method: str = event.call_details.method.decode(errors="replace").removeprefix("/")
         self._messages: list[bytes] = []
         self._bytes = 0
         self._reading = self._ended = False
-        self._arrived = asyncio.Event()
+        self._new_future = loop.create_future
+        self._arrived = self._new_future()
         self._headers = [cygrpc.SendInitialMetadataOperation(None, 0)]
 
     def metadata(self) -> dict[str, Any]:
@@ -43,13 +44,13 @@ class Call:
     async def __aiter__(self) -> AsyncIterator[bytes]:
         while self._messages or not self._ended:
             messages, self._messages, self._bytes = self._messages, [], 0
-            self._arrived.clear()
+            self._arrived = self._new_future()
             if not (self._reading or self._ended):
                 self._read()
             for message in messages:
                 yield message
             if not self._ended:
-                await self._arrived.wait()
+                await self._arrived
 
     async def send(self, message: bytes) -> None:
         await self._send(cygrpc.SendMessageOperation(message, 0))
@@ -68,16 +69,16 @@ class Call:
         self._call = self._event = None
 
     async def _send(self, *operations: Any) -> None:
-        sent, headers, self._headers = asyncio.Event(), self._headers, []
-        if self._call.start_server_batch((*headers, *operations), lambda _: sent.set()) == cygrpc.CallError.ok:
-            await sent.wait()
+        sent, headers, self._headers = self._new_future(), self._headers, []
+        if self._call.start_server_batch((*headers, *operations), lambda _: _wake(sent)) == cygrpc.CallError.ok:
+            await sent
 
     def _read(self) -> None:
         self._reading = True
         self._call.start_server_batch((cygrpc.ReceiveMessageOperation(0),), self._received)
 
     def _received(self, event: Any) -> None:
-        self._arrived.set()
+        _wake(self._arrived)
         if (message := event.batch_operations[0].message()) is None:
             self._ended = True
             return
@@ -87,6 +88,12 @@ class Call:
             self._read()
         else:
             self._reading = False
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    """An `asyncio.Event` would cost several times as much."""
+    if not waiter.done():
+        waiter.set_result(None)
 
 
 class Listener:
@@ -129,7 +136,7 @@ class Listener:
         if self._open:
             self._server.request_call(self._queue, self._queue, self._accept)
             if event.success:
-                task = self._loop.create_task(self._serve(call := Call(event)))
+                task = self._loop.create_task(self._serve(call := Call(event, self._loop)))
                 self._tasks[task] = call
                 task.add_done_callback(lambda done: self._tasks.pop(done).release())
 

@@ -29,7 +29,7 @@ POLLS = (
     "skywalking.v10.PprofTask/getPprofTaskCommands",
 )
 """These get no commands unless a module serves them: on UNIMPLEMENTED, agents log errors for ever."""
-_OPTIONS = {
+OPTIONS = {
     "grpc.so_reuseport": 0,
     "grpc.enable_channelz": 0,
     # A fixed window bounds what a stream that we have stopped reading can pile up.
@@ -86,7 +86,7 @@ class GrpcServer(Grpc):
 
     def _listen(self, host: str, port: int) -> None:
         longest = self._settings.max_message or self._settings.budget().message
-        options = _OPTIONS | {"grpc.max_receive_message_length": longest}
+        options = OPTIONS | {"grpc.max_receive_message_length": longest}
         try:
             # gRPC itself would print its own log, and tell us no cause.
             family, *_, local = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
