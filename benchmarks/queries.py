@@ -35,6 +35,8 @@ KINDS: dict[str, tuple[str, Callable[[Api, Sample], Any]]] = {
     "log search": ("log", lambda api, s: api.logs(serviceId=Name(s.service).id)),
     "logs of a trace": ("log", lambda api, s: api.logs(relatedTrace={"traceId": s.trace})),
 }
+EMPTY = {"the version": ("segment", lambda api, _: api.ask("{ version }"))}
+"""What HTTP, GraphQL and the client cost by themselves. It has no target."""
 OURS_ONLY: dict[str, tuple[str, Callable[[Api, Sample], Any]]] = {
     "traces grouped by tag": (
         "segment",
@@ -94,7 +96,7 @@ def _top_up(run: Run) -> None:
 
 
 def _time(run: Run, title: str, goes_on: Callable[[int], bool], pause: float = 0) -> list[Figure]:
-    kinds = KINDS | OURS_ONLY if run.plan.days and isinstance(run.system, Oap) else KINDS
+    kinds = KINDS | (OURS_ONLY if run.plan.days and isinstance(run.system, Oap) else {}) | EMPTY
     api, dice, times = run.system.api, Random(title), defaultdict(list)
     samples = {kind: dice.sample(found, len(found)) for kind, found in run.samples.items() if found}
     for turn in count():
@@ -111,7 +113,8 @@ def _time(run: Run, title: str, goes_on: Callable[[int], bool], pause: float = 0
                     raise WrongError(f"{name} found nothing for {sample}")
                 time.sleep(pause)
     return [
-        Figure(f"{title}: {name}, {label}", statistics.quantiles(ms, n=20, method="inclusive")[cut], "ms", (2, 1))
+        Figure(f"{title}: {name}, {label}", statistics.quantiles(ms, n=20, method="inclusive")[cut], "ms", targets)
         for name, ms in times.items()
+        for targets in [None if name in EMPTY else (2, 1)]
         for label, cut in (("median", 9), ("p95", 18))
     ]

@@ -29,8 +29,9 @@ def backlog(kind: str, transport: str, share: float, targets: tuple[float, float
     load = run.traffic.make(kind, max(1, int(run.plan.records * share)))
     cost = run.measure(Check(run.system, load), lambda: run.backlog(transport, load))
     yield Figure(f"CPU per {NOUNS[kind]}, {transport}", cost, "µs", targets)
+    if kind == "segment" and transport != "HTTP":
+        yield Figure(f"CPU per segment, {transport}, until it is readable", cost - run.folds, "µs", targets)
     if (kind, transport) == ("segment", "Kafka"):
-        yield Figure("CPU per segment, Kafka, until it is readable", cost - run.folds, "µs", targets)
         yield Figure("Memory, under a backlog", max(run.memory), "MiB", (6, 6))
 
 

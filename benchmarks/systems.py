@@ -50,7 +50,7 @@ class System(ABC):
             self.env |= {"SW_STORAGE_ES_INDEX_REPLICAS_NUMBER": 0}
 
     def start(self, cores: int | None = None) -> float:
-        """Gives the seconds until its first answer."""
+        """Gives the seconds until its first answer. Its search engine gets the same cores."""
         allowed, began = os.sched_getaffinity(0), time.monotonic()
         # A child inherits the cores of the thread that starts it.
         os.sched_setaffinity(0, sorted(allowed)[:cores])
@@ -60,7 +60,11 @@ class System(ABC):
         self._family: list[psutil.Process] = self.process.family()
         engine = self.engine and self.engine.process
         self._store_family: list[psutil.Process] = engine.family() if engine else []
-        return time.monotonic() - began
+        took = time.monotonic() - began
+        for thread in (thread for process in self._store_family for thread in process.threads()):
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(thread.id, sorted(allowed)[:cores])
+        return took
 
     def close(self) -> None:
         self.process.kill()

@@ -19,7 +19,6 @@ from oap.wire.bounded import decode_bounded, parses
 
 MAX_AHEAD_MS = Step.DAY
 MAX_SUGGESTED_TAG = 256
-SUGGESTIONS = 100
 MAX_TAGS = 10_000
 """On a span or a log."""
 MAX_COPIES = 2_000_000
@@ -118,9 +117,9 @@ class Output:
         # Every zone's midnight falls on a quarter hour.
         quarter = (_TIME // (15 * Step.MINUTE)).alias("quarter")
         latest = distinct.lazy().filter(short).group_by("key", quarter, "value").agg(_TIME.max()).sort("time")
-        suggestions = latest.group_by("key", "quarter").tail(SUGGESTIONS).collect(engine="in-memory")
+        suggestions = latest.group_by("key", "quarter").tail(tables.SUGGESTIONS).collect(engine="in-memory")
         entity = self._tag_keys(f"{kind}:" + suggestions["key"])
-        self.states(tables.TAGS, suggestions.select("time", "value", entity=entity, **{"last:top100": _TIME}))
+        self.states(tables.TAGS, suggestions.select("time", "value", entity=entity, **{tables.SUGGESTED: _TIME}))
 
     def defer(self, stage: str, rows: pl.DataFrame) -> None:
         """Commits the rows as input for a `Stage`."""

@@ -74,6 +74,8 @@ class Search:
     """Of the records that agree in these columns, `top` gives one."""
     group: int | None = None
     """If `keep` wants one value of the first indexed column: its term."""
+    refine: Callable[[pl.DataFrame], pl.DataFrame] | None = None
+    """A costly filter, which runs last."""
     cut: bool = field(default=False, init=False)
     """Set if the budget or the time ran out before the search did."""
 
@@ -179,14 +181,20 @@ class Snapshot:
         def may_improve(block: Block) -> bool:
             return bool(reaches(getattr(block, search.order.field)))
 
-        def keep(records: pl.DataFrame) -> pl.DataFrame:
-            """Spares the search's filter, which may be costly, the records that come too late."""
-            records = records.filter(reaches(records[column]))
-            return records if records.is_empty() else search.keep(records)
+        def candidates(records: pl.DataFrame) -> Iterator[pl.DataFrame]:
+            """Spares the costly filter the records that come too late: the first few often fill the page."""
+            if search.refine is None:
+                yield records
+                return
+            records = records.sort(column, descending=descending)
+            for some in (records.head(limit), records.slice(limit)):
+                if not (some := some.filter(reaches(some[column]))).is_empty():
+                    yield search.refine(some)
 
         # The newest records lie together, and the highest all over.
-        narrowed = replace(search, keep=keep)
-        for records in self.matches(narrowed, may_improve, limit if search.order is Order.HIGHEST else 2):
+        narrowed = replace(search, refine=None)
+        batches = self.matches(narrowed, may_improve, limit if search.order is Order.HIGHEST else 4)
+        for records in (some for batch in batches for some in candidates(batch) if some.height):
             # The order of ties is fixed, so that pages of results neither skip nor repeat.
             best = records if best is None else stack([best, records])
             order = [column, *(name for name, kind in best.schema.items() if kind == pl.String)]
@@ -208,8 +216,7 @@ class Snapshot:
         seen: set[str] = set()
         at_once = max(1, min(at_once, _READ_AT_ONCE))
         group = search.group if search.order is Order.HIGHEST else None
-        sizes = (8 * at_once, 512) if group is None else (512,)
-        for limit in sorted({min(size, search.budget) for size in (*sizes, search.budget)}):
+        for limit in sorted({min(size, search.budget) for size in (8 * at_once, 512, search.budget)}):
             found = storage.scan(scan._replace(order=search.order, limit=limit))
             blocks = [block for block in found if block.id not in seen and self.head.has_published(block)]
             seen.update(block.id for block in found)
@@ -229,7 +236,9 @@ class Snapshot:
                     raise UnavailableError("some of these records have just expired; ask again") from None
                 if search.during:
                     records = records.filter(pl.col("time").is_between(*search.during))
-                if not records.is_empty() and not (records := search.keep(records)).is_empty():
+                for narrow in filter(None, (search.keep, search.refine)):
+                    records = records if records.is_empty() else narrow(records)
+                if not records.is_empty():
                     yield records
             if len(found) < limit or not wanted(found[-1]):
                 return

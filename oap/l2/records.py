@@ -14,6 +14,8 @@ from oap.services.storage import Block, NewBlock, Retention
 
 BLOCK_RECORDS = 256
 BLOCK_BYTES = 1 << 20
+HIGH_SHARE, HIGH_RECORDS = 64, 32
+"""The highest 64th of each group in a batch goes into small blocks, since a search reads a block for each of them."""
 
 
 def term(column: str, value: str | bool) -> int:
@@ -48,12 +50,16 @@ def into_blocks(
 ) -> tuple[list[NewBlock], pl.DataFrame]:
     """Also gives each block's distinct tags, with its time."""
     rows = int(max(1, min(BLOCK_RECORDS, BLOCK_BYTES * records.height // records.estimated_size())))
+    is_ranked, length = bool(indexed) and "rank" in records, pl.lit(rows)
+    if is_ranked:
+        is_high = (pl.col("rank").rank("ordinal", descending=True) <= pl.len() // HIGH_SHARE).over(indexed[0])
+        length = pl.when(is_high).then(min(rows, HIGH_RECORDS)).otherwise(rows)
     day = pl.col("time") // Step.DAY
     # Like records together: they compress better, and a search reads fewer blocks.
     # Failures are few and often searched for: mixed in, they would be in nearly every block.
-    apart = [day, pl.col("error")] if "error" in indexed else [day]
-    ordered = records.with_row_index("row").sort(*apart, *indexed[:1], "time")
-    ordered = ordered.with_columns(block=pl.struct(*apart, pl.int_range(pl.len()) // rows).rle_id())
+    apart = [day, pl.col("error"), "block"] if "error" in indexed else [day, "block"]
+    ordered = records.with_row_index("row").with_columns(block=length).sort(*apart, *indexed[:1], "time")
+    ordered = ordered.with_columns(block=pl.struct(*apart, part=pl.int_range(pl.len()) // pl.col("block")).rle_id())
     bounds = ordered.group_by("block", maintain_order=True).agg(
         pl.len(),
         start=pl.col("time").min(),
@@ -73,7 +79,7 @@ def into_blocks(
     by_block = texts.group_by("block").agg(pl.col("text").cast(pl.Binary))
     # Packed, since as Python's numbers they would outweigh the blocks.
     terms = {n: array("I", set(map(crc32, own.to_list()))) for n, own in zip(*by_block, strict=True)}
-    peaks = _peaks(ordered.drop_nulls("rank"), indexed[0]) if indexed and "rank" in records else {}
+    peaks = _peaks(ordered.drop_nulls("rank"), indexed[0]) if is_ranked else {}
 
     encoded = codec.encode_slices(ordered.drop("row", "block"), bounds["len"])
     blocks = [

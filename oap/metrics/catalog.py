@@ -85,13 +85,13 @@ class Catalog:
         """
         plans = self._rules.get().plans.get(source.name, ())
         # Step by step: Polars takes longer to plan this than to do it.
-        fields = rows.select(**{name: made.get(name, name) for name in self.reads(source)}).with_columns(keys)
+        fields = rows.select(**{name: made.get(name, name) for name in _reads(plans)}).with_columns(keys)
         for table, matches, columns, _ in plans:
             yield table, fields.filter(matches).select(*ROW, **columns)
 
     def reads(self, source: Source) -> set[str]:
         """The fields that its rules use."""
-        return {"entity", "time"}.union(*(plan.reads for plan in self._rules.get().plans.get(source.name, ())))
+        return _reads(self._rules.get().plans.get(source.name, ()))
 
     def stores(self, stream: str | Table) -> bool:
         """False for a kind of record, a table or a metric of slow records that a rule disables."""
@@ -136,6 +136,10 @@ class Catalog:
         streams = {stream for name, stream in _STREAMS.items() if name in disabled}
         active = [rule for name, rule in rules.items() if name not in disabled]
         return _Rules({rule.metric.name: rule.metric for rule in active}, _plans(active), streams)
+
+
+def _reads(plans: Sequence[_Plan]) -> set[str]:
+    return {"entity", "time"}.union(*(plan.reads for plan in plans))
 
 
 def _statements(files: list[Path], problems: list[str]) -> Iterator[tuple[str, Any]]:

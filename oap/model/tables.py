@@ -24,7 +24,9 @@ ENDPOINT_CALLS = Table("endpoint_calls")
 """entity (a relation), `server:sum`."""
 
 TAGS = Table("tags", steps=_DAILY)
-"""entity (`KIND:key`), value, `last:top100`: the values most recently seen on stored records."""
+"""entity (`KIND:key`), value, `SUGGESTED`: the values most recently seen on stored records."""
+SUGGESTIONS = 100
+SUGGESTED = f"last:top{SUGGESTIONS}"
 REJECTS = Table("rejects", steps=_DAILY)
 """entity (`KIND:reason`), `count:sum`, `last:max`."""
 REJECT_SAMPLES = Table("reject_samples", steps=_DAILY)

@@ -34,7 +34,6 @@ def lighten(spans: pl.DataFrame, out: Output) -> pl.DataFrame:
     return spans if needed else spans.with_columns(tags=None)
 
 
-_FROM_TAGS = {"tags", "httpResponseStatusCode", "rpcStatusCode"}
 _STATUS: _Fields = {"status": (pl.Boolean, "status")}
 _TIMED: _Fields = _STATUS | {"latency": (pl.Int64, "latency")}
 _HTTP_STATUS = pl.coalesce(tag("http.status_code"), tag("status_code")).cast(pl.Int64, strict=False).fill_null(0)
@@ -125,3 +124,9 @@ MQ_ENDPOINT = _source(
     "MQEndpointAccess", Scope.ENDPOINT, "endpoint_id", {"serviceName": "peer", "endpoint": "endpoint"}, _MQ
 )
 ALL = tuple(_MADE)
+_FROM_TAGS = {
+    field
+    for fields in _MADE.values()
+    for field, made in fields.items()
+    if "tags" in ([made] if isinstance(made, str) else made.meta.root_names())
+}

@@ -1,12 +1,11 @@
 """Turns the conditions of a request into a search of stored records."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
 
 from oap.errors import OapError
-from oap.ingest.output import SUGGESTIONS
 from oap.l2.reader import Search
 from oap.l2.records import tag_term, term
 from oap.model import tables
@@ -30,8 +29,6 @@ class Records:
         self._filters: list[pl.Expr] = []
         during = (self.period.first, self.period.end) if self.period else None
         self.search = Search(kind, during, self._terms, self._keep)
-        self.refine: Callable[[pl.DataFrame], pl.DataFrame] = lambda records: records
-        """A costly filter, which runs last."""
 
     def where(self, *filters: pl.Expr) -> None:
         self._filters += filters
@@ -75,8 +72,7 @@ class Records:
         return self.search.cut
 
     def _keep(self, records: pl.DataFrame) -> pl.DataFrame:
-        records = records.filter(self._filters) if self._filters else records
-        return records if records.is_empty() else self.refine(records)
+        return records.filter(self._filters) if self._filters else records
 
 
 def listed(condition: Input, key: str) -> list[Any]:
@@ -119,7 +115,7 @@ def segments(request: Request, condition: Input) -> Records:
         in_entry = _ITEM.field("data").list.eval(mentions(_ITEM.field("value"), keyword)).list.any()
         of_some_span.append(pl.col("isError") & pl.col("logs").list.eval(in_entry).list.any())
     if of_some_span:
-        found.refine = lambda records: _having_spans(records, of_some_span)
+        found.search.refine = lambda records: _having_spans(records, of_some_span)
     return found
 
 
@@ -139,6 +135,6 @@ def tag_keys(kind: str, request: Request, duration: Input) -> list[str]:
 
 def tag_values(kind: str, request: Request, tag_key: str, duration: Input) -> list[str]:
     rows = request.snapshot.states(tables.TAGS, request.period(duration), [f"{kind}:{tag_key}"], whole=True)
-    if rows is not None and rows.height >= SUGGESTIONS:
-        request.warn(f"only the {SUGGESTIONS} values last seen are listed")
-    return [] if rows is None else sorted(rows.top_k(SUGGESTIONS, by="last:top100")["value"])
+    if rows is not None and rows.height >= tables.SUGGESTIONS:
+        request.warn(f"only the {tables.SUGGESTIONS} values last seen are listed")
+    return [] if rows is None else sorted(rows.top_k(tables.SUGGESTIONS, by=tables.SUGGESTED)["value"])
