@@ -3,28 +3,32 @@
 import cProfile
 import pstats
 import re
+import sys
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
-import polars as pl
 
 from benchmarks.api import Api
+from benchmarks.load import Load, Shape
 from benchmarks.queries import KINDS
 from benchmarks.report import STORES
-from benchmarks.traffic import Traffic, now
-from oap.ingest.l1 import L1
+from benchmarks.scenarios import NOUNS
+from benchmarks.senders import GrpcSender
+from benchmarks.traffic import Traffic
 from oap.services.query import Graphql
 from oap.threads import in_place
 from tests.node import Node
 from tests.services.servers import Elasticsearch8
+from tests.services.support import Process, free_port
 
-BATCH, BACKLOG, QUESTIONS = 7000, 200_000, 30
+BATCH, BACKLOG, QUESTIONS = 16_000, 200_000, 30
 LIBRARIES = {
     "Store": r"~.*(socket|sqlite3)",
     "Polars": r"~.*(polars|Py(DataFrame|Series|Lazy|Expr))",
@@ -52,15 +56,26 @@ def row(name: str, scale: float, work: Callable[[], object], clock: Callable[[],
     click.echo(f"| {name} | {' | '.join(f'{one:.1f}' for one in (*map(spent.get, LIBRARIES), spent.total()))} |")
 
 
-def ingest(node: Any, kind: str, records: list[bytes]) -> None:
+def ingest(node: Node, load: Load) -> None:
     """In batches and commits of the sizes that a backlog has."""
-    batch = pl.DataFrame({"data": records}).with_columns(key=pl.lit(None, pl.Binary), received=now())
-    for tick in batch.iter_slices(BACKLOG // 2):
-        l1 = L1(node.pipeline.new_output)
-        for some in tick.iter_slices(BATCH):
-            l1.handle(kind, some, node.pipeline.handlers[kind])
-        node.commit(l1)
+    for first in range(0, load.count, BACKLOG // 2):
+        node.ingest(load.kind, load.records[first : first + BACKLOG // 2], size=BATCH)
     node.fold()
+
+
+def grpc_alone(traffic: Traffic, log: Path) -> None:
+    """Loads of the benchmark's sizes, after one that opens the connections."""
+    port = free_port()
+    server = Process([sys.executable, "-m", "benchmarks.bare", port], log, {})
+    click.echo("\n| gRPC alone | µs of CPU |\n| --- | --- |")
+    with closing(GrpcSender(f"127.0.0.1:{port}")) as sender, ExitStack() as stack:
+        stack.callback(server.kill)
+        sender.send(traffic.make("jvm", 1000))
+        for kind, share in (("segment", 2), ("jvm", 10), ("meter", 40)):
+            load, [process] = traffic.make(kind, BACKLOG // share), server.family()
+            before = sum(process.cpu_times()[:2])
+            sender.send(load)
+            click.echo(f"| A {NOUNS[kind]} | {(sum(process.cpu_times()[:2]) - before) * 1e6 / load.count:.1f} |")
 
 
 @click.command()
@@ -75,19 +90,29 @@ def main(store: str, stored: int) -> None:
         if store != "embedded":
             engine = stack.enter_context(Elasticsearch8({}, ("-Xms2g", "-Xmx2g")))
             variables["SW_STORAGE_ES_CLUSTER_NODES"] = engine.address
-        node = stack.enter_context(Node(stack.enter_context(tempfile.TemporaryDirectory()), **variables))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        node = stack.enter_context(Node(folder, **variables))
         api, traffic, samples = LocalApi(node.service(Graphql)), Traffic(), {}
         for kind in ["segment"] * (stored // BACKLOG - 1) + ["log"]:
             samples[kind] = (load := traffic.make(kind, BACKLOG)).samples
-            in_place(partial(ingest, node, kind, load.records))
+            in_place(partial(ingest, node, load))
         click.echo(f"| Path | {' | '.join(LIBRARIES)} | Together |\n{'| --- ' * (len(LIBRARIES) + 2)}|")
-        backlog = partial(ingest, node, "segment", traffic.make("segment", BACKLOG).records)
-        row("A segment, µs of CPU", 1e6 / BACKLOG, backlog, time.thread_time)
+
+        def backlog(name: str, load: Load) -> None:
+            row(f"{name}, µs of CPU", 1e6 / load.count, partial(ingest, node, load), time.thread_time)
+
+        backlog("A segment", traffic.make("segment", BACKLOG))
         for name, (kind, ask) in KINDS.items():
             for sample in samples[kind][QUESTIONS:]:
                 ask(api, sample)
             questions = (ask(api, sample) for sample in samples[kind][:QUESTIONS])
             row(f"Query: {name}, ms", 1000 / QUESTIONS, partial(list, questions), time.perf_counter)
+        backlog("A JVM report", traffic.make("jvm", BACKLOG // 2))
+        backlog("A meter report", traffic.make("meter", BACKLOG // 10))
+        wide = Traffic(Shape(500, 2000), seed=2)
+        in_place(partial(ingest, node, wide.make("segment", BACKLOG)))
+        backlog("A segment, ten times the entities", wide.make("segment", BACKLOG))
+        grpc_alone(traffic, folder / "grpc.log")
 
 
 if __name__ == "__main__":

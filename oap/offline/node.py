@@ -44,14 +44,17 @@ class Node:
                 return cast(S, provider.services[interface])
         raise OapError(f"no module that is on provides {interface.__name__}")
 
-    def ingest(self, kind: str, messages: Sequence[Any], key: bytes | None = None, received: int | None = None) -> L1:
-        """Handles messages, or bytes, as one batch, commits it and runs the stages. Gives the L1 that held it."""
+    def ingest(
+        self, kind: str, messages: Sequence[Any], key: bytes | None = None, received: int | None = None, size: int = 0
+    ) -> L1:
+        """Handles messages or bytes, as one batch or in batches of `size`; commits, runs the stages, gives the L1."""
         if kind not in self.pipeline.handlers:
             raise OapError(f"no module that is on handles {kind} records")
         data = pl.Series([m if isinstance(m, bytes) else m.SerializeToString() for m in messages], dtype=pl.Binary)
         batch = data.to_frame("data").with_columns(key=pl.lit(key, pl.Binary), received=received or now())
         l1 = L1(self.pipeline.new_output)
-        l1.handle(kind, batch, self.pipeline.handlers[kind])
+        for some in batch.iter_slices(size) if size else [batch]:
+            l1.handle(kind, some, self.pipeline.handlers[kind])
         self.commit(l1)
         return l1
 
