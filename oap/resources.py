@@ -9,7 +9,7 @@ from pathlib import Path
 MIB = 1 << 20
 DEFAULT_MEMORY = 2048 * MIB
 FIXED_MEMORY = 256 * MIB
-"""Python, the libraries, DuckDB's cache and a Kafka fetch."""
+"""Python, the libraries, the store's caches and a Kafka fetch."""
 
 
 class Budget:

@@ -2,9 +2,12 @@
 
 import gzip
 import json
+import shutil
+from contextlib import closing
 from itertools import count
 from zipfile import ZipFile
 
+import duckdb
 import pytest
 
 from oap import wire
@@ -16,7 +19,7 @@ from oap.l2.records import tag_term
 from oap.model import tables
 from oap.model.ids import Name
 from oap.model.time import Step
-from oap.services.storage import Retention, Scan
+from oap.services.storage import Block, Retention, Scan
 from oap_modules.storage import elastic_indices, embedded_files
 from oap_modules.storage.commands import unpack
 from oap_modules.storage.embedded import EmbeddedSettings, EmbeddedStorage
@@ -69,6 +72,26 @@ def test_a_move_to_the_new_format_that_is_broken_off_starts_again(tmp_path, monk
     with Node(tmp_path) as node:
         check(node)
     assert not list(tmp_path.glob("data/store/v1.*"))
+
+
+def test_large_blocks_move_whole(tmp_path):
+    unpack(HERE / "v1-embedded.zip", tmp_path)
+    with duckdb.connect(tmp_path / "store/v1.duckdb") as old:
+        old.execute("INSERT INTO work.blocks VALUES ('large', 'work', 'w', 1, 0, 0, 0, '', '', 500)")
+        old.execute("INSERT INTO work.chunks SELECT 500, encode(printf('%0256d', n)) FROM range(120000) AS t(n)")
+    with closing(storage := EmbeddedStorage(EmbeddedSettings(dataDir=tmp_path))):
+        storage.open()
+        [data] = storage.read([Block("large", Retention.WORK, "work", "w", 1)])
+    assert data == b"".join(b"%0256d" % n for n in range(120_000))
+
+
+def test_a_move_without_room_writes_nothing(tmp_path, monkeypatch):
+    unpack(HERE / "v1-embedded.zip", tmp_path)
+    usage = shutil.disk_usage(tmp_path)._replace(total=10**10, free=128 << 20)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(OapError, match=r"needs \d+ MiB more of free disk"):
+        EmbeddedStorage(EmbeddedSettings(dataDir=tmp_path)).open()
+    assert [path.name for path in (tmp_path / "store").iterdir()] == ["v1.duckdb"]
 
 
 def test_an_old_store_is_not_mixed_into_a_new_one(tmp_path):

@@ -50,9 +50,9 @@ class EmbeddedStorage(Storage):
         try:
             self._files.open()
             self._max_bytes = self._settings.max_mb * MIB or shutil.disk_usage(self._files.folder).total * 4 // 5
-            migrate(self._files.folder, self)
             # A damaged file stops the start.
             self.get("")
+            migrate(self._files.folder, self)
         except BaseException:
             self.close()
             raise

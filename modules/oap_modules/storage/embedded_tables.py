@@ -12,16 +12,16 @@ from oap.services.storage import Block, NewBlock, Scan
 from oap_modules.storage import embedded_terms as terms
 
 SCHEMA = """
-    CREATE TABLE IF NOT EXISTS documents (key TEXT PRIMARY KEY, data BLOB, version TEXT);
-    CREATE TABLE IF NOT EXISTS blocks (
+    CREATE TABLE documents (key TEXT PRIMARY KEY, data BLOB, version TEXT);
+    CREATE TABLE blocks (
         number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT, "table" TEXT, writer TEXT, "commit" INTEGER,
         start INTEGER, "end" INTEGER, rank INTEGER, first TEXT, last TEXT, UNIQUE (start, id));
-    CREATE INDEX IF NOT EXISTS by_end ON blocks ("table", "end", start, rank);
-    CREATE INDEX IF NOT EXISTS by_length ON blocks ("end" - start);
-    CREATE TABLE IF NOT EXISTS contents (number INTEGER PRIMARY KEY, data BLOB);
-    CREATE TABLE IF NOT EXISTS runs (
+    CREATE INDEX by_end ON blocks ("table", "end", start, rank);
+    CREATE INDEX by_length ON blocks ("end" - start);
+    CREATE TABLE contents (number INTEGER PRIMARY KEY, data BLOB);
+    CREATE TABLE runs (
         first INTEGER PRIMARY KEY, bits INTEGER, size INTEGER, start INTEGER, "end" INTEGER, rank INTEGER);
-    CREATE TABLE IF NOT EXISTS pieces (key INTEGER PRIMARY KEY, entries BLOB);
+    CREATE TABLE pieces (key INTEGER PRIMARY KEY, entries BLOB);
 """
 _COLUMNS = 'id, "table", writer, "commit", start, "end", rank, first, last'
 _ROWS_AT_ONCE = 64
@@ -30,9 +30,11 @@ _THESE = "(VALUES {}) CROSS JOIN blocks ON start = column1 AND id = column2"
 
 def insert(db: Connection, blocks: Sequence[NewBlock]) -> None:
     """Those that it does not have yet."""
-    known = set(_each(db, f"SELECT id FROM {_THESE}", [(new.block.start, new.block.id) for new in blocks]))
+    fresh = {(new.block.start, new.block.id): new for new in blocks}
+    for known in _each(db, f"SELECT start, id FROM {_THESE}", list(fresh)):
+        del fresh[known]
     [last] = db.execute("SELECT total(seq) FROM sqlite_sequence").fetchone()
-    numbered = dict(enumerate((new for new in blocks if (new.block.id,) not in known), int(last) + 1))
+    numbered = dict(enumerate(fresh.values(), int(last) + 1))
     _each(db, "INSERT INTO blocks VALUES {}", [(n, new.block.id, *new.block[2:]) for n, new in numbered.items()])
     _each(db, "INSERT INTO contents VALUES {}", [(n, new.data) for n, new in numbered.items()])
     pieces = terms.add(db, {n: new.terms for n, new in numbered.items() if new.terms})

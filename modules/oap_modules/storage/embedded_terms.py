@@ -14,8 +14,8 @@ from typing import NamedTuple
 import polars as pl
 import pyarrow as pa
 
-FULL_RUN = 1 << 19
-"""Until it has so many terms, a run merges into a later one of over half its size."""
+FULL_RUN, FULL_BITS = 1 << 19, 12
+"""Until it has so many terms, or its places so many bits, a run merges into a later one of over half its size."""
 _PIECE = 1 << 32
 
 
@@ -32,7 +32,7 @@ def add(db: Connection, blocks: Mapping[int, Sequence[int]]) -> list[tuple[int, 
     numbers, terms = _pairs([(number, array("I", own).tobytes()) for number, own in blocks.items()])
     first = min(blocks)
     for earlier, bits, size in db.execute("SELECT first, bits, size FROM runs ORDER BY first DESC LIMIT 32").fetchall():
-        if size >= min(2 * len(terms), FULL_RUN):
+        if size >= min(2 * len(terms), FULL_RUN) or bits >= FULL_BITS:
             break
         select = "SELECT key - ?1, entries FROM pieces WHERE key >= ?1 AND key < ?2"
         pieces, entries = _pairs(db.execute(select, (earlier * _PIECE, first * _PIECE)).fetchall())
@@ -56,13 +56,10 @@ def find(db: Connection, run: Run, terms: Sequence[int]) -> list[int]:
     places: set[int] | None = None
     for term in terms:
         piece, low = divmod(term << run.bits, _PIECE)
-        [data] = db.execute("SELECT entries FROM pieces WHERE key = ?", (run.first * _PIECE + piece,)).fetchone() or [
-            b""
-        ]
-        entries = memoryview(data).cast("I")
-        own = {
-            entry - low for entry in entries[bisect_left(entries, low) : bisect_left(entries, low + (1 << run.bits))]
-        }
+        row = db.execute("SELECT entries FROM pieces WHERE key = ?", (run.first * _PIECE + piece,)).fetchone()
+        entries = memoryview(row[0] if row else b"").cast("I")
+        start, end = bisect_left(entries, low), bisect_left(entries, low + (1 << run.bits))
+        own = {entry - low for entry in entries[start:end]}
         if not (places := own if places is None else places & own):
             break
     return [run.first + place for place in places or ()]

@@ -1,7 +1,10 @@
+import io
 import os
 import random
 import resource
 import shutil
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -224,3 +227,50 @@ def test_searches_for_many_terms_run_at_once(embedded):
     embedded.put([block(day, start=TODAY - day * DAY, terms=terms[day % 2 :]) for day in range(8)])
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(lambda _: ids(embedded, terms=[*terms, 5]), range(8))) == [list("0246")] * 8
+
+
+def test_a_failed_write_gives_its_room_back(embedded):
+    embedded.put([block("first")])
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (7 << 20, limits[1]))
+    try:
+        with pytest.raises(UnavailableError):
+            embedded.put([block("large", data=os.urandom(8 << 20))])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert embedded.size() < 1 << 20
+
+
+def test_another_process_stays_locked_out_after_a_backup(embedded, tmp_path):
+    embedded.put([block("first")])
+    embedded.backup(io.BytesIO())
+    embedded.put([block("second"), block("second")])
+    [path] = tmp_path.glob("store/*.sqlite")
+    look = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).execute('SELECT * FROM blocks')"
+    assert b"database is locked" in subprocess.run([sys.executable, "-c", look, path], capture_output=True).stderr
+
+
+def test_steady_readers_of_a_day_do_not_hold_up_its_drop(embedded):
+    blocks, done = [block(n, start=TODAY - DAY) for n in range(50)], threading.Event()
+    embedded.put(blocks)
+
+    def read():
+        while not done.is_set():
+            assert embedded.read([new.block for new in blocks]) in ([None] * 50, [new.data for new in blocks])
+
+    with ThreadPoolExecutor(5) as pool:
+        readers = [pool.submit(read) for _ in range(4)]
+        try:
+            pool.submit(embedded.drop, Retention.RECORDS, TODAY).result(30)
+        finally:
+            done.set()
+    assert [reader.exception() for reader in readers] == [None] * 4
+    assert embedded.size() == 0
+
+
+def test_a_closed_store_gives_errors_and_not_empty_answers(embedded):
+    embedded.put([new := block("first")])
+    embedded.close()
+    for call in (ids, lambda it: it.put([block(1, Retention.WORK)]), lambda it: it.delete([new.block])):
+        with pytest.raises(UnavailableError, match="closed"):
+            call(embedded)
