@@ -27,6 +27,7 @@ from oap.offline import skywalking
 from oap.process import JsonFormatter, ProcessSettings, set_up
 from oap.terminal import print_table, printable
 
+COLLECT_SECONDS = 30
 STOP_SECONDS = 22
 log = logging.getLogger("oap")
 config_option = click.option(
@@ -114,6 +115,7 @@ def serve(config: Path) -> None:
         # Records are short-lived and form no cycles: frequent collections would double the cost of reading Kafka.
         gc.freeze()
         gc.set_threshold(100_000)
+        _collect_cycles()
         await manager.run(stopping)
 
     os.umask(0o077)
@@ -124,6 +126,12 @@ def serve(config: Path) -> None:
             raise
         log.error("%s", error)
         raise SystemExit(1) from None
+
+
+def _collect_cycles() -> None:
+    """By the clock too, since the collector counts objects, and one table can hold many megabytes."""
+    gc.collect()
+    asyncio.get_running_loop().call_later(COLLECT_SECONDS, _collect_cycles)
 
 
 def _end_in_time() -> None:

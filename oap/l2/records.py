@@ -57,9 +57,9 @@ def into_blocks(
     day = pl.col("time") // Step.DAY
     # Like records together: they compress better, and a search reads fewer blocks.
     # Failures are few and often searched for: mixed in, they would be in nearly every block.
-    apart = [day, pl.col("error"), "block"] if "error" in indexed else [day, "block"]
-    ordered = records.with_row_index("row").with_columns(block=length).sort(*apart, *indexed[:1], "time")
-    ordered = ordered.with_columns(block=pl.struct(*apart, part=pl.int_range(pl.len()) // pl.col("block")).rle_id())
+    apart = [day, pl.col("error"), "_length"] if "error" in indexed else [day, "_length"]
+    ordered = records.with_row_index("row").with_columns(_length=length).sort(*apart, *indexed[:1], "time")
+    ordered = ordered.with_columns(block=pl.struct(*apart, part=pl.int_range(pl.len()) // pl.col("_length")).rle_id())
     bounds = ordered.group_by("block", maintain_order=True).agg(
         pl.len(),
         start=pl.col("time").min(),
@@ -81,7 +81,7 @@ def into_blocks(
     terms = {n: array("I", set(map(crc32, own.to_list()))) for n, own in zip(*by_block, strict=True)}
     peaks = _peaks(ordered.drop_nulls("rank"), indexed[0]) if is_ranked else {}
 
-    encoded = codec.encode_slices(ordered.drop("row", "block"), bounds["len"])
+    encoded = codec.encode_slices(ordered.drop("row", "_length", "block"), bounds["len"])
     blocks = [
         draft(data, Retention.RECORDS, kind, terms.get(n, ()), start=start, end=end, rank=rank, first=peaks.get(n, ""))
         for data, (n, _, start, end, rank) in zip(encoded, bounds.iter_rows(), strict=True)

@@ -40,8 +40,10 @@ class View(Snapshot):
         self.read = cache(read)
 
     def outside(self, gaps: tuple[tuple[int, int], ...]) -> "View":
+        whole = self.read
+
         def read(metric: Metric, period: Period) -> pl.DataFrame:
-            return self.read(metric, period).filter(~pl.col("bucket").is_between(*gap, "left") for gap in gaps)
+            return whole(metric, period).filter(~pl.col("bucket").is_between(*gap, "left") for gap in gaps)
 
         return self.once(gaps, lambda: View(self._reader, read)) if gaps else self
 
@@ -191,13 +193,14 @@ def _shared(reader: Reader, snapshot: Snapshot, reach: Mapping[Table, int], last
     def wide(metric: Metric, first: int) -> pl.DataFrame:
         rows = snapshot.values(metric, reader.calendar.period(Step.MINUTE, first, last))
         # The evaluator numbers and sorts entities. Done here, that happens once for all periods.
-        return rows.cast({"entity": numbering(view)}).sort(pl.col("entity").to_physical())
+        return rows.cast({"entity": entities}).sort(pl.col("entity").to_physical())
 
     def read(metric: Metric, period: Period) -> pl.DataFrame:
         rows = wide(metric, min(period.first, reach.get(metric.table, last)))
         return rows.filter(pl.col("bucket").is_between(period.first, period.last))
 
-    view = View(reader, read)
+    # If `wide` named the view, the two would keep each other, and all that they have read, in memory.
+    entities = numbering(view := View(reader, read))
     return view
 
 

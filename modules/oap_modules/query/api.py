@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from threading import Lock
+from traceback import clear_frames
 from typing import Any, cast
 
 import graphql as gql
@@ -67,6 +68,10 @@ class Api(Graphql):
         reply: dict[str, Any] = {"data": result.data}
         if result.errors:
             reply["errors"] = [_describe(error) for error in result.errors]
+        # graphql-core's objects refer to one another, and would keep all that was read until cycles are collected.
+        vars(request).pop("snapshot", None)
+        for cause in filter(None, (problem.original_error for problem in result.errors or ())):
+            clear_frames(cause.__traceback__)
         if request.warnings:
             reply["extensions"] = {"warnings": request.warnings}
         return reply

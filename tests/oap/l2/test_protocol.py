@@ -182,6 +182,28 @@ def test_the_slowest_of_a_service_are_found_without_reading_its_neighbours_block
         assert len(read) <= (7 if peaks == "own" else 25)
 
 
+def test_the_slowest_lie_in_small_blocks(node, monkeypatch):
+    dice, read, frames = random.Random(7), [], node.store.frames
+    tooks = dice.sample(range(100_000), 2000)
+    node.ingest("segment", [segment(span(at=n, took=took)) for n, took in enumerate(tooks)])
+    monkeypatch.setattr(node.store, "frames", lambda blocks: read.extend(frames(blocks)) or frames(blocks))
+    found = node.reader.snapshot().top(Search(tables.SEGMENTS, order=Order.HIGHEST), 1)
+    assert (found["rank"].item(), [rows.height for rows in read]) == (max(tooks), [31])
+
+
+@pytest.mark.parametrize(("every", "most_refined"), [(1, 30), (7, 1000)])
+def test_a_costly_filter_sees_few_records_if_those_fill_the_page(node, every, most_refined):
+    def refine(records):
+        seen.append(records.height)
+        return records.filter(pl.col("rank") % every == 0)
+
+    seen = []
+    node.ingest("segment", [segment(span(at=n, took=n % 500)) for n in range(1000)])
+    found = node.reader.snapshot().top(Search(tables.SEGMENTS, refine=refine), 20)
+    assert found["time"].to_list() == [T0 + n for n in range(999, 0, -1) if n % 500 % every == 0][:20]
+    assert sum(seen) <= most_refined
+
+
 def test_a_search_for_failures_reads_only_failures(node):
     node.ingest("segment", [segment(span(at=n, isError=n % 50 == 0)) for n in range(1000)])
     found = pl.concat(node.reader.snapshot().matches(Search(tables.SEGMENTS, terms=[term("error", True)])))
