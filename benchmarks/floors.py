@@ -28,7 +28,7 @@ from tests.node import Node
 from tests.services.servers import Elasticsearch8
 from tests.services.support import Process, free_port
 
-BATCH, BACKLOG, QUESTIONS = 16_000, 200_000, 30
+BATCH, BACKLOG, QUESTIONS = 7000, 200_000, 30
 LIBRARIES = {
     "Store": r"~.*(socket|sqlite3)",
     "Polars": r"~.*(polars|Py(DataFrame|Series|Lazy|Expr))",
