@@ -1,6 +1,7 @@
 """The command: `python -m benchmarks --help`."""
 
 import logging
+import os
 import re
 import resource
 import signal
@@ -78,7 +79,9 @@ def main(
             for name in chosen:
                 if name != "embedded" and not engine:
                     settings = {"action.destructive_requires_name": "false"}
-                    engine = stack.enter_context(Elasticsearch8(settings, ("-Xms2g", "-Xmx2g")))
+                    # It refuses writes if it finds fewer cores than it started with.
+                    cores = f"-XX:ActiveProcessorCount={len(os.sched_getaffinity(0))}"
+                    engine = stack.enter_context(Elasticsearch8(settings, ("-Xms2g", "-Xmx2g", cores)))
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="oap-benchmark-")))
                 if skywalking and engine and name == "skywalking":
                     _measure(SkyWalking(skywalking, folder, kafka, engine), plan, wanted, report)
