@@ -181,6 +181,9 @@ class Snapshot:
         def may_improve(block: Block) -> bool:
             return bool(reaches(getattr(block, search.order.field)))
 
+        def keep(records: pl.DataFrame) -> pl.DataFrame:
+            return search.keep(records if last is None else records.filter(reaches(records[column])))
+
         def candidates(records: pl.DataFrame) -> Iterator[pl.DataFrame]:
             """Spares the costly filter the records that come too late: the first few often fill the page."""
             if search.refine is None:
@@ -192,8 +195,8 @@ class Snapshot:
                     yield search.refine(some)
 
         # The newest records lie together, and the highest all over.
-        narrowed = replace(search, refine=None)
-        batches = self.matches(narrowed, may_improve, limit if search.order is Order.HIGHEST else 4)
+        narrowed = replace(search, keep=keep, refine=None)
+        batches = self.matches(narrowed, may_improve, limit if search.order is Order.HIGHEST else 2)
         for records in (some for batch in batches for some in candidates(batch) if some.height):
             # The order of ties is fixed, so that pages of results neither skip nor repeat.
             best = records if best is None else stack([best, records])
@@ -234,8 +237,8 @@ class Snapshot:
                     records = stack(self._store.frames(some))
                 except StaleError:
                     raise UnavailableError("some of these records have just expired; ask again") from None
-                if search.during:
-                    records = records.filter(pl.col("time").is_between(*search.during))
+                if (during := search.during) and any(one.start < during[0] or one.end > during[1] for one in some):
+                    records = records.filter(pl.col("time").is_between(*during))
                 for narrow in filter(None, (search.keep, search.refine)):
                     records = records if records.is_empty() else narrow(records)
                 if not records.is_empty():
