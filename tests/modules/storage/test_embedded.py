@@ -99,7 +99,9 @@ def test_a_folder_may_have_any_name(tmp_path):
     store.close()
 
 
-@pytest.mark.parametrize("room", [500_000, 20_000_000], ids=["for the log", "for a checkpoint"])
+@pytest.mark.parametrize(
+    "room", [500_000, 4_000_000, 20_000_000], ids=["for the log", "for a few puts", "for a checkpoint"]
+)
 def test_a_full_disk_passes(embedded, room):
     stored, limits = [], resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
