@@ -16,7 +16,8 @@ from typing import Any
 import click
 
 from benchmarks.api import Api
-from benchmarks.load import Load, Shape
+from benchmarks.growth import widened
+from benchmarks.load import Load
 from benchmarks.queries import KINDS
 from benchmarks.report import STORES
 from benchmarks.scenarios import NOUNS
@@ -109,7 +110,7 @@ def main(store: str, stored: int) -> None:
             row(f"Query: {name}, ms", 1000 / QUESTIONS, partial(list, questions), time.perf_counter)
         backlog("A JVM report", traffic.make("jvm", BACKLOG // 2))
         backlog("A meter report", traffic.make("meter", BACKLOG // 10))
-        wide = Traffic(Shape(500, 2000), seed=2)
+        wide = widened(traffic.shape)
         in_place(partial(ingest, node, wide.make("segment", BACKLOG)))
         backlog("A segment, ten times the entities", wide.make("segment", BACKLOG))
         grpc_alone(traffic, folder / "grpc.log")

@@ -9,7 +9,7 @@ from functools import partial
 from random import random
 
 from benchmarks.api import Api
-from benchmarks.load import Load
+from benchmarks.load import Load, Shape
 from benchmarks.queries import KINDS
 from benchmarks.report import Figure
 from benchmarks.run import Check, Run
@@ -42,12 +42,16 @@ def cores(run: Run) -> Iterator[Figure]:
     yield Figure("Two cores against one", seconds[1] / seconds[2], "x", at_least=1.5)
 
 
+def widened(shape: Shape) -> Traffic:
+    return Traffic(replace(shape, services=TIMES * shape.services, agents=TIMES * shape.agents), seed=2)
+
+
 def flat(run: Run) -> Iterator[Figure]:
     """A Kafka backlog as usual, and then with ten times as much of each thing."""
     if not isinstance(run.system, Oap) or run.plan.shape.recorded:
         return
     shape, count, usual = run.plan.shape, run.plan.records, None
-    wide = Traffic(replace(shape, services=TIMES * shape.services, agents=TIMES * shape.agents), seed=2)
+    wide = widened(shape)
     run.warm_up("segment")
     for name, traffic, size in (
         ("as usual", run.traffic, count),

@@ -93,9 +93,8 @@ class EmbeddedStorage(Storage):
 
     def scan(self, scan: Scan) -> list[Block]:
         found: list[Block] = []
-        for day in sorted(
-            filter(lambda each: each.concerns(scan), self._files.partitions), reverse=scan.order.descends
-        ):
+        days = (each for each in self._files.partitions if each.concerns(scan))
+        for day in sorted(days, reverse=scan.order.descends):
             if len(found) == scan.limit and not (found and scan.order is Order.HIGHEST):
                 break
             with self._files.reading(day) as db:
