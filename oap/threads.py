@@ -4,9 +4,12 @@ Polars hands each operation to its pool and sleeps until it is done. That triple
 all our threads queue for the pool. Within a Python function that a streaming query calls, it works in place instead.
 """
 
+import atexit
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from queue import SimpleQueue
+from threading import Lock, Semaphore, Thread
 from typing import Any, TypeVar
 
 import polars as pl
@@ -34,5 +37,49 @@ def in_place(work: Callable[[], T]) -> T:
 
 
 class Threads(ThreadPoolExecutor):
+    """Each stays in place for life, since getting there takes two more threads and as long as a small query."""
+
+    def __init__(self, most: int, name: str | None = None) -> None:
+        super().__init__(most)
+        self._most, self._name, self._open = most, name, True
+        self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._started: list[Thread] = []
+        self._idle, self._lock, self._cancels = Semaphore(0), Lock(), False
+        atexit.register(self.shutdown)
+
     def submit(self, work: Callable[..., T], /, *arguments: Any, **named: Any) -> Future[T]:
-        return super().submit(in_place, partial(work, *arguments, **named))
+        with self._lock:
+            if not self._open:
+                raise RuntimeError("these threads have ended")
+            self._tasks.put((future := Future[T](), partial(work, *arguments, **named)))
+            if not self._idle.acquire(blocking=False) and len(self._started) < self._most:
+                self._started.append(Thread(target=in_place, args=[self._serve], name=self._name, daemon=True))
+                self._started[-1].start()
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._lock:
+            self._open, self._cancels = False, self._cancels or cancel_futures
+        for _ in self._started:
+            self._tasks.put(None)
+        for thread in self._started if wait else ():
+            thread.join()
+
+    def _serve(self) -> None:
+        while task := self._tasks.get():
+            if self._cancels:
+                task[0].cancel()
+            _settle(*task)
+            # It may hold large tables.
+            del task
+            self._idle.release()
+
+
+def _settle(future: Future[T], work: Callable[[], T]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+            # The error's traceback holds this frame.
+            del future, work

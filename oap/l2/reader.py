@@ -165,7 +165,8 @@ class Snapshot:
             **columns, entity=pl.col("entity").str.slice(len(own)), labels=labels, minutes=minutes
         )
         values = metric.function.finish(rows).select(pl.col(name).cast(kind) for name, kind in schema.items())
-        return values.drop_nulls("value").collect(engine="in-memory")
+        # Optimizing the plan would mostly take longer than running it.
+        return values.drop_nulls("value").collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())
 
     def top(self, search: Search, limit: int) -> pl.DataFrame | None:
         """The first records in the search's order, or None if none match."""

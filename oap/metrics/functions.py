@@ -191,11 +191,8 @@ def at_ranks(counts: pl.LazyFrame, ranks: Sequence[int], count: pl.Expr = _COUNT
     # A column for each rank groups several times faster than a row for each.
     reached = {str(p): pl.when(pl.col("running") >= (pl.col("total") * p + 50) // 100).then(key) for p in ranks}
     rows = counts.sort("key").select(*_SERIES, "key", running=running, total=total).select(*_SERIES, **reached)
-    firsts = rows.group_by(_SERIES).min().cache()
-    return pl.concat(
-        firsts.select(*ROW, labels=with_label(pl.col("labels"), "p", pl.lit(p)), p=pl.lit(int(p)), value=p)
-        for p in reached
-    )
+    firsts = rows.group_by(_SERIES).min().unpivot(index=_SERIES, variable_name="p")
+    return firsts.with_columns(pl.col("p").cast(pl.Int32), labels=with_label(pl.col("labels"), "p", pl.col("p")))
 
 
 # From each edge on, values round to a multiple of its width, which is at most a 25th of the edge.
