@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
+from traceback import clear_frames
 from typing import NamedTuple
 
 import polars as pl
@@ -14,13 +15,12 @@ from oap.ingest.output import Handler, Output
 from oap.l2 import codec
 from oap.l2.head import Head, Pending, StageMark
 from oap.l2.writer import draft_work
-from oap.metrics.states import Table, gather, merge, new_numbering, pack, stack
+from oap.metrics.states import Table, compact, merge, new_numbering, pack, stack
 from oap.model import tables
 from oap.services.storage import NewBlock
 from oap.threads import Threads
 
 ENTITY_BYTES = 200
-_FAILURES = (Exception, pl.exceptions.PanicException)
 _SECOND = Threads(1, "l1")
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class L1:
         self._rows: dict[Table, list[pl.DataFrame]] = defaultdict(list)
         self._deferred: dict[str, list[pl.DataFrame]] = defaultdict(list)
         self._blocks: list[NewBlock] = []
-        self._behind: tuple[Future[bool], Callable[[], None]] | None = None
+        self._behind: tuple[Future[BaseException | None], Callable[[BaseException], None]] | None = None
         self.rows_in = self.rows_out = 0
         self.size = 0
         """Roughly, in bytes."""
@@ -58,68 +58,42 @@ class L1:
         If it has the column `lane`, what becomes of each lane's records is counted. With `overlap`, a second thread
         applies the rules, makes the blocks and merges, until the next batch is analysed or `settle` is called.
         """
-        postponed: list[Callable[[], None]] | None = [] if overlap else None
-        output = self._attempt(kind, batch.drop("lane") if "lane" in batch else batch, handler, postponed)
+        output, narrow_down = self._new_output(kind), partial(self._narrow_down, kind, batch, handler)
+        failure = _attempt(partial(handler, batch.drop("lane") if "lane" in batch else batch, output))
         self.settle()
-        if output is None:
-            parts = list(batch.iter_slices((batch.height + 1) // 2))
-        elif "lane" in batch and output.refused and batch["lane"].n_unique() > 1:
-            # A refusal does not say whose record it was.
-            parts = batch.partition_by("lane")
-        else:
-            if "lane" in batch:
-                stored = (pl.len().cast(pl.Int64) - output.refused.total()).clip(0)
-                fates = {"time": pl.lit(output.now), "stored:sum": stored, "refused:sum": pl.len() - stored}
-                output.states(tables.LANES, batch.group_by(entity="lane").agg(**fates))
-            if postponed is None:
-                self._add(output)
-            else:
-                again = partial(self.handle, kind, batch, handler)
-                self._behind = _SECOND.submit(self._finish, output, postponed), again
-            return
-        del output, postponed
-        for part in parts:
-            self.handle(kind, part, handler)
+        if not failure and "lane" in batch:
+            if output.refused and batch["lane"].n_unique() > 1:
+                # A refusal does not say whose record it was.
+                del output
+                for part in batch.partition_by("lane"):
+                    self.handle(kind, part, handler)
+                return
+            stored = (pl.len().cast(pl.Int64) - output.refused.total()).clip(0)
+            fates = {"time": pl.lit(output.now), "stored:sum": stored, "refused:sum": pl.len() - stored}
+            output.states(tables.LANES, batch.group_by(entity="lane").agg(**fates))
+        if not failure and overlap:
+            self._behind = _SECOND.submit(self._add, output), narrow_down
+        elif failure := failure or self._add(output):
+            del output
+            narrow_down(failure)
 
     def settle(self) -> None:
-        """Waits for the second thread. A batch that failed there is handled again, to find the record at fault."""
+        """Waits for the second thread."""
         if self._behind:
-            (finishing, again), self._behind = self._behind, None
-            if not finishing.result():
-                again()
+            (adding, narrow_down), self._behind = self._behind, None
+            if failure := adding.result():
+                narrow_down(failure)
 
-    def _finish(self, output: Output, postponed: list[Callable[[], None]]) -> bool:
-        try:
-            while postponed:
-                postponed.pop(0)()
-        except _FAILURES:
-            return False
-        self._add(output)
-        return True
-
-    def _attempt(
-        self, kind: str, batch: pl.DataFrame, handler: Handler, postponed: list[Callable[[], None]] | None
-    ) -> Output | None:
-        """None if it fails for several records. The failed attempt's memory is then free."""
-        output = self._new_output(kind)
-        if postponed is not None:
-            output.postpone = postponed.append
-        try:
-            handler(batch, output)
-        except (UnavailableError, OSError):
-            # No record's fault.
-            raise
-        except _FAILURES as error:
-            if batch.height > 1:
-                return None
-            reason = "too_large" if isinstance(error, TooLargeError) else "failed"
-            if reason == "failed" and not self.refused[kind, reason]:
-                log.warning("A %s record could not be analysed", kind, exc_info=True)
-            if postponed:
-                postponed.clear()
-            output = self._new_output(kind)
-            output.refuse(reason, [f"{type(error).__name__}: {error}" if reason == "failed" else str(error)])
-        return output
+    def _narrow_down(self, kind: str, batch: pl.DataFrame, handler: Handler, error: BaseException) -> None:
+        if batch.height > 1:
+            for half in batch.iter_slices((batch.height + 1) // 2):
+                self.handle(kind, half, handler)
+            return
+        reason = "too_large" if isinstance(error, TooLargeError) else "failed"
+        if reason == "failed" and not self.refused[kind, reason]:
+            log.warning("A %s record could not be analysed", kind, exc_info=error)
+        detail = f"{type(error).__name__}: {error}" if reason == "failed" else str(error)
+        self.handle(kind, batch, lambda _, out: out.refuse(reason, [detail]))
 
     def _new_output(self, kind: str) -> Output:
         output = self._make_output(kind)
@@ -147,16 +121,33 @@ class L1:
         blocks = [*(new for new, _ in (*deltas, *inputs.values())), *self._blocks]
         return Flush(blocks, [entry for _, entry in deltas], {name: entry for name, (_, entry) in inputs.items()})
 
-    def _add(self, output: Output) -> None:
+    def _add(self, output: Output) -> BaseException | None:
+        """All of it, or nothing if it fails."""
+        # First, since it needs Python's lock least, and the next batch is being decoded under that.
+        compact(*self._rows.values())
+        if failure := _attempt(output.finish):
+            return failure
         for table, frames in output.rows.items():
-            gather(held := self._rows[table], frames)
+            self._rows[table] += frames
             self.rows_in += sum(frame.height for frame in frames)
-            # Text is a view into its batch, and would keep all of that in memory.
-            if pl.String in held[-1].dtypes:
-                held[-1] = held[-1].with_columns(pl.col(pl.String) + "")
         for name, frames in output.deferred.items():
             self._deferred[name] += frames
         self._blocks += output.blocks
         self.refused.update({(output.kind, reason): count for reason, count in output.refused.items()})
         self.oddities.update({(output.kind, oddity): count for oddity, count in output.oddities.items()})
         self.size = self._measure()
+        return None
+
+
+def _attempt(work: Callable[[], None]) -> BaseException | None:
+    try:
+        work()
+    except (UnavailableError, OSError):
+        # No record's fault.
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:
+        # They hold the failed attempt's tables.
+        del work
+        clear_frames(error.__traceback__)
+        return error
+    return None

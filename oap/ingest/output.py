@@ -11,7 +11,7 @@ from oap.errors import TooLargeError
 from oap.l2.records import into_blocks
 from oap.metrics.catalog import Catalog
 from oap.metrics.source import Source
-from oap.metrics.states import Table
+from oap.metrics.states import OWN_TEXT, Table, collect
 from oap.model import tables
 from oap.model.time import Step
 from oap.services.storage import NewBlock, Retention
@@ -63,8 +63,21 @@ class Output:
         self.oddities: Counter[str] = Counter()
         self.entities: pl.DataType = pl.String()
         """The type that `rows` have for their entities."""
-        self.postpone: Callable[[Callable[[], None]], None] = lambda work: work()
-        """Takes the work that need not hold up the handler: applying rules, and making blocks."""
+        self._plans: list[tuple[Table, pl.LazyFrame]] = []
+        self._records: list[Callable[[], None]] = []
+
+    def finish(self) -> None:
+        """Makes `rows` and `blocks`, which need not hold up the handler."""
+        self._collect()
+        while self._records:
+            self._records.pop(0)()
+        self._collect()
+
+    def _collect(self) -> None:
+        plans, self._plans = self._plans, []
+        for (table, _), states in zip(plans, collect([plan.with_columns(OWN_TEXT) for _, plan in plans]), strict=True):
+            if not states.is_empty():
+                self.rows[table].append(states)
 
     def stores(self, stream: str | Table) -> bool:
         return self._catalog.stores(stream)
@@ -75,20 +88,12 @@ class Output:
     def source(self, source: Source, rows: pl.DataFrame, **columns: pl.Expr | str) -> None:
         """Feeds the source's OAL rules. Of the `columns` added to the rows, only those that a rule reads are made."""
         if not rows.is_empty():
-            self.postpone(partial(self._apply_rules, source, rows.clone(), columns))
-
-    def _apply_rules(self, source: Source, rows: pl.DataFrame, columns: dict[str, pl.Expr | str]) -> None:
-        for table, states in self._catalog.states(source, rows, self._keys(), **columns):
-            if not states.is_empty():
-                self.rows[table].append(states)
+            self._plans += self._catalog.states(source, rows, self._keys(), **columns)
 
     def states(self, table: Table, rows: pl.DataFrame | pl.LazyFrame) -> None:
         """The table's columns, with `time` in place of `bucket`. Rows may repeat: L1 merges them."""
-        if not self.stores(table):
-            return
-        states = rows.collect(engine="in-memory") if isinstance(rows, pl.LazyFrame) else rows
-        if not states.is_empty():
-            self.rows[table].append(states.select(*self._keys(), pl.exclude("entity", "time")))
+        if self.stores(table) and (isinstance(rows, pl.LazyFrame) or not rows.is_empty()):
+            self._plans.append((table, rows.lazy().select(*self._keys(), pl.exclude("entity", "time"))))
 
     def _keys(self) -> tuple[pl.Expr, pl.Expr]:
         return pl.col("entity").cast(self.entities), _MINUTE
@@ -96,7 +101,7 @@ class Output:
     def register(self, table: Table, rows: pl.DataFrame, entity: pl.Expr | str, **keys: pl.Expr | str) -> None:
         """Lists services (with the key `layer`), instances or endpoints as seen at each row's `time`."""
         first = {"first:min": _TIME} if table is tables.INSTANCES else {}
-        seen = rows.select("time", entity=entity, **keys, **first, **{"last:max": _TIME})
+        seen = rows.lazy().select("time", entity=entity, **keys, **first, **{"last:max": _TIME})
         self.states(table, seen.drop_nulls("entity"))
 
     def records(
@@ -108,7 +113,8 @@ class Output:
         position in `records`), key and value. If `error` is indexed, the rows that have it get blocks of their own.
         """
         if not records.is_empty() and self.stores(kind):
-            self.postpone(partial(self._store, kind, records.clone(), indexed, None if tags is None else tags.clone()))
+            tags = None if tags is None else tags.clone()
+            self._records.append(partial(self._store, kind, records.clone(), indexed, tags))
 
     def _store(self, kind: str, records: pl.DataFrame, indexed: Sequence[str], tags: pl.DataFrame | None) -> None:
         blocks, distinct = into_blocks(kind, records, indexed, tags)

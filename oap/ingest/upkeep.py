@@ -153,7 +153,10 @@ class Upkeep:
 
         def run(rows: pl.DataFrame, out: Output) -> None:
             nonlocal memory
-            memory = stage(None if rows.is_empty() else rows, memory.rows if memory else None, out)
+            after = stage(None if rows.is_empty() else rows, memory.rows if memory else None, out)
+            # If this fails the rows come again, and must not be in the memory yet.
+            out.finish()
+            memory = after
 
         l1 = L1(self._pipeline.new_output)
         l1.handle(name, stack(frames) if frames else pl.DataFrame(), run)

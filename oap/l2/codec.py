@@ -1,6 +1,7 @@
 """Tables as bytes: Arrow IPC under zstd."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -10,22 +11,24 @@ import zstandard
 def encode(frame: pl.DataFrame) -> bytes:
     # The oldest level has no string views, which carry along the bytes of rows that were sliced away.
     stream = frame.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest())
-    return _compress(stream.getbuffer())
+    return _compress([stream.getbuffer()])[0]
 
 
-def encode_slices(frame: pl.DataFrame, lengths: Iterable[int]) -> Iterator[bytes]:
+def encode_slices(frame: pl.DataFrame, lengths: Iterable[int]) -> list[bytes]:
     """As `encode` of each. Polars takes ten times as long over a slice that has lists."""
-    table, offset = frame.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest()), 0
+    table, offset, streams = frame.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest()), 0, []
     for length in lengths:
         with pa.ipc.new_stream(stream := pa.BufferOutputStream(), table.schema) as writer:
             writer.write_table(table.slice(offset, length))
-        yield _compress(stream.getvalue())
+        streams.append(stream.getvalue())
         offset += length
+    return _compress(streams)
 
 
-def _compress(data: memoryview) -> bytes:
-    # Copied, since the library's result keeps the room of the uncompressed data.
-    return bytes(memoryview(zstandard.compress(data, 1)))
+def _compress(parts: list[Any]) -> list[bytes]:
+    """In one call, which leaves Python's lock to other threads."""
+    compressed = zstandard.ZstdCompressor(1).multi_compress_to_buffer(parts)
+    return [compressed[number].tobytes() for number in range(len(parts))]
 
 
 def decode(data: bytes) -> pl.DataFrame:

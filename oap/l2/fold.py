@@ -8,7 +8,7 @@ from oap.l2 import codec, pages
 from oap.l2.head import Head, Pending
 from oap.l2.store import Store
 from oap.l2.writer import Writer, draft_work
-from oap.metrics.states import Table, gather, merge, new_numbering, pack, stack, unpack
+from oap.metrics.states import Table, compact, merge, new_numbering, pack, stack, unpack
 from oap.model.time import Calendar, Step
 from oap.services.storage import Block, NewBlock
 
@@ -57,7 +57,8 @@ def fold(store: Store, writer: Writer, calendar: Calendar, head: Head, *, settle
         table, entities = Table.from_spelling(name), new_numbering()
         later: list[pl.DataFrame] = []
         for data in (bundle[name] for bundle in by_hour if name in bundle):
-            gather(later, [unpack([codec.decode(data)], entities)])
+            later.append(unpack([codec.decode(data)], entities))
+            compact(later)
         if fine := [codec.decode(bundle[name]) for bundle in by_minute if name in bundle]:
             minutes = unpack(fine, entities)
             if Step.MINUTE in table.steps:

@@ -15,7 +15,7 @@ from oap.l2.records import peak
 from oap.l2.store import StaleError, Store
 from oap.metrics.functions import NO_LABELS, Shape
 from oap.metrics.metric import Metric
-from oap.metrics.states import Table, merge, pack, stack, unpack
+from oap.metrics.states import Table, collect, merge, pack, stack, unpack
 from oap.model.time import Calendar, Period, Step, now
 from oap.services.storage import Block, Order, Retention, Scan
 
@@ -165,8 +165,7 @@ class Snapshot:
             **columns, entity=pl.col("entity").str.slice(len(own)), labels=labels, minutes=minutes
         )
         values = metric.function.finish(rows).select(pl.col(name).cast(kind) for name, kind in schema.items())
-        # Optimizing the plan would mostly take longer than running it.
-        return values.drop_nulls("value").collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())
+        return collect([values.drop_nulls("value")])[0]
 
     def top(self, search: Search, limit: int) -> pl.DataFrame | None:
         """The first records in the search's order, or None if none match."""

@@ -78,7 +78,7 @@ def into_blocks(
     ).drop_nulls()
     by_block = texts.group_by("block").agg(pl.col("text").cast(pl.Binary))
     # Packed, since as Python's numbers they would outweigh the blocks.
-    terms = {n: array("I", set(map(crc32, own.to_list()))) for n, own in zip(*by_block, strict=True)}
+    terms = {n: array("I", map(crc32, own.to_list())) for n, own in zip(*by_block, strict=True)}
     peaks = _peaks(ordered.drop_nulls("rank"), indexed[0]) if is_ranked else {}
 
     encoded = codec.encode_slices(ordered.drop("row", "_length", "block"), bounds["len"])

@@ -78,14 +78,13 @@ class Catalog:
 
     def states(
         self, source: Source, rows: pl.DataFrame, keys: Sequence[pl.Expr], **made: pl.Expr | str
-    ) -> Iterator[tuple[Table, pl.DataFrame]]:
+    ) -> Iterator[tuple[Table, pl.LazyFrame]]:
         """What each row adds to the metrics of its source.
 
         `made` gives the fields that are not columns yet, and `keys` make a state's entity and bucket from the fields.
         """
         plans = self._rules.get().plans.get(source.name, ())
-        # Step by step: Polars takes longer to plan this than to do it.
-        fields = rows.select(**{name: made.get(name, name) for name in _reads(plans)}).with_columns(keys)
+        fields = rows.lazy().select(**{name: made.get(name, name) for name in _reads(plans)}).with_columns(keys).cache()
         for table, matches, columns, _ in plans:
             yield table, fields.filter(matches).select(*ROW, **columns)
 

@@ -1,6 +1,6 @@
 """States are rows that merge. A column's name says how, so any node can merge what any rule wrote."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Self
 
 import polars as pl
@@ -11,6 +11,9 @@ from oap.services.storage import Retention
 ROW = ("entity", "bucket")
 MERGE_ROWS = 60_000
 """New rows are merged once they pass this, and outnumber the merged ones."""
+OWN_TEXT = pl.col(pl.String) + ""
+"""A copy. Text is a view into the rows that it came from, and would keep all of those in memory."""
+_AS_WRITTEN = pl.QueryOptFlags.none()
 _STAMP_WIDTH = 14
 
 
@@ -53,26 +56,37 @@ def stack(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
         return pl.concat(frames, how="diagonal_relaxed")
 
 
+def collect(plans: Sequence[pl.LazyFrame]) -> list[pl.DataFrame]:
+    """In one call, which leaves Python's lock to other threads. Optimizing would mostly take longer than the work."""
+    return pl.collect_all(plans, engine="in-memory", optimizations=_AS_WRITTEN) if plans else []
+
+
 def merge(states: pl.DataFrame, *, cap: bool = True) -> pl.DataFrame:
     """Combines the rows that have the same keys. The order of rows never matters."""
-    operations = {name: name.rpartition(":")[2] for name in states.columns if ":" in name}
-    merged = (
-        states.rechunk()
-        .lazy()
-        .group_by(name for name in states.columns if name not in operations)
-        .agg(getattr(pl.col(name), "max" if how.startswith("top") else how)() for name, how in operations.items())
+    return collect([_merged(states.rechunk().lazy(), states.columns, cap)])[0]
+
+
+def _merged(states: pl.LazyFrame, columns: Collection[str], cap: bool) -> pl.LazyFrame:
+    operations = {name: name.rpartition(":")[2] for name in columns if ":" in name}
+    merged = states.group_by(name for name in columns if name not in operations).agg(
+        getattr(pl.col(name), "max" if how.startswith("top") else how)() for name, how in operations.items()
     )
     for name, how in operations.items():
         if cap and how.startswith("top"):
             merged = merged.sort(name, descending=True).group_by(ROW).head(int(how.removeprefix("top")))
-    return merged.collect(engine="in-memory")
+    return merged
 
 
-def gather(held: list[pl.DataFrame], frames: Sequence[pl.DataFrame]) -> None:
-    """Adds the frames to `held`, and merges now and then, so that it stays near the size of its result."""
-    held += frames
-    if sum(frame.height for frame in held[1:]) > max(MERGE_ROWS, held[0].height):
-        held[:] = [merge(stack(held))]
+def compact(*tables: list[pl.DataFrame]) -> None:
+    """Merges each list of frames that has grown, so that it stays near the size of its result."""
+    grown = [held for held in tables if sum(frame.height for frame in held[1:]) > max(MERGE_ROWS, held[0].height)]
+    plans = []
+    for held in grown:
+        states = pl.concat([frame.lazy() for frame in held], how="diagonal_relaxed", rechunk=True, parallel=False)
+        columns = dict.fromkeys(name for frame in held for name in frame.columns)
+        plans.append(_merged(states, columns, cap=True).with_columns(OWN_TEXT))
+    for held, merged in zip(grown, collect(plans), strict=True):
+        held[:] = [merged]
 
 
 def pack(states: pl.DataFrame) -> pl.DataFrame:

@@ -42,7 +42,7 @@ class NewBlock(NamedTuple):
     block: Block
     data: bytes
     terms: Sequence[int] = ()
-    """Distinct unsigned 32-bit hashes by which a scan finds the block."""
+    """Unsigned 32-bit hashes by which a scan finds the block. One may repeat."""
 
 
 class Order(StrEnum):

@@ -69,7 +69,7 @@ def test_oal(tmp_path):
             outcomes.add("refused" if re.search(r"mine\.oal:\d+: ", str(error)) else str(error))
         else:
             made = catalog.states(source, rows, [pl.col("time").alias("bucket")])
-            outcomes.update("ran" if states.height <= 1 else text for _, states in made)
+            outcomes.update("ran" if states.collect().height <= 1 else text for _, states in made)
     assert outcomes == {"refused", "ran"}
 
 

@@ -56,4 +56,6 @@ def test_a_damaged_rule_is_an_error_or_runs(tmp_path, count=150):
     run = Run("", labels.encode(samples.cast({"time": pl.Int64})), Windows(None, 0))
     with Node(tmp_path) as node:
         for _, rule in file.rules:
-            results.store([(rule, rule.family(run))], AGENT_BUCKETS, node.service(Naming), node.pipeline.new_output(""))
+            out = node.pipeline.new_output("")
+            results.store([(rule, rule.family(run))], AGENT_BUCKETS, node.service(Naming), out)
+            out.finish()

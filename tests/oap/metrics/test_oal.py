@@ -128,7 +128,7 @@ def test_a_rule_that_loads_also_runs(tmp_path):
             outcomes.append("mine.oal:1: m: " in str(error) and "refused")
         else:
             outcomes += [
-                states.height <= 1 and "ran"
+                states.collect().height <= 1 and "ran"
                 for _, states in catalog.states(source, rows, [pl.col("time").alias("bucket")])
             ]
     assert set(outcomes) == {"refused", "ran"}
