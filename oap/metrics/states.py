@@ -9,7 +9,7 @@ from oap.model.time import Step
 from oap.services.storage import Retention
 
 ROW = ("entity", "bucket")
-MERGE_ROWS = 60_000
+MERGE_ROWS = 30_000
 """New rows are merged once they pass this, and outnumber the merged ones."""
 OWN_TEXT = pl.col(pl.String) + ""
 """A copy. Text is a view into the rows that it came from, and would keep all of those in memory."""
