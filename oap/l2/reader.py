@@ -20,6 +20,7 @@ from oap.model.time import Calendar, Period, Step, now
 from oap.services.storage import Block, Order, Retention, Scan
 
 T = TypeVar("T")
+Filter = Callable[[pl.DataFrame], pl.DataFrame]
 SEARCH_BUDGET = 4096
 """Blocks that one search reads at most: up to a million records."""
 _READ_AT_ONCE = 32
@@ -36,12 +37,12 @@ class Reader:
     keep_ms: dict[Retention, int]
     refreshed: Head | None = None
 
-    def snapshot(self, deadline: float = inf, max_bytes: float = inf) -> "Snapshot":
+    def snapshot(self, deadline: float = inf, max_bytes: float = inf, trust_seconds: float = 0) -> "Snapshot":
         """Take one for each request. It blocks, and so do its methods.
 
         They give up past the `monotonic` deadline, or once the states that it holds would pass so many bytes.
         """
-        return Snapshot(self, self.store.head(), deadline, max_bytes)
+        return Snapshot(self, self.store.head(trust_seconds), deadline, max_bytes)
 
     def look_up(self, table: Table, period: Period | None = None) -> pl.DataFrame | None:
         """The merged states, for a handler. It waits out any fault, which would else be blamed on the records."""
@@ -66,7 +67,7 @@ class Search:
     kind: str
     during: tuple[int, int] | None = None
     terms: Sequence[int] = ()
-    keep: Callable[[pl.DataFrame], pl.DataFrame] = lambda records: records
+    keep: Filter = lambda records: records
     order: Order = Order.NEWEST
     min_rank: int | None = None
     budget: int = SEARCH_BUDGET
@@ -74,7 +75,7 @@ class Search:
     """Of the records that agree in these columns, `top` gives one."""
     group: int | None = None
     """If `keep` wants one value of the first indexed column: its term."""
-    refine: Callable[[pl.DataFrame], pl.DataFrame] | None = None
+    refine: Filter | None = None
     """A costly filter, which runs last."""
     cut: bool = field(default=False, init=False)
     """Set if the budget or the time ran out before the search did."""
@@ -169,6 +170,13 @@ class Snapshot:
 
     def top(self, search: Search, limit: int) -> pl.DataFrame | None:
         """The first records in the search's order, or None if none match."""
+        # The costly filter mostly passes all that the others do, and then needs to see only one page.
+        best = self._top(search, limit, None)
+        if search.refine is None or best is None or search.refine(best).height == best.height:
+            return best
+        return self._top(search, limit, search.refine)
+
+    def _top(self, search: Search, limit: int, refine: Filter | None) -> pl.DataFrame | None:
         column = "rank" if search.order is Order.HIGHEST else "time"
         descending = search.order.descends
         best: pl.DataFrame | None = None
@@ -184,20 +192,9 @@ class Snapshot:
         def keep(records: pl.DataFrame) -> pl.DataFrame:
             return search.keep(records if last is None else records.filter(reaches(records[column])))
 
-        def candidates(records: pl.DataFrame) -> Iterator[pl.DataFrame]:
-            """Spares the costly filter the records that come too late: the first few often fill the page."""
-            if search.refine is None:
-                yield records
-                return
-            records = records.sort(column, descending=descending)
-            for some in (records.head(limit), records.slice(limit)):
-                if not (some := some.filter(reaches(some[column]))).is_empty():
-                    yield search.refine(some)
-
         # The newest records lie together, and the highest all over.
-        narrowed = replace(search, keep=keep, refine=None)
-        batches = self.matches(narrowed, may_improve, limit if search.order is Order.HIGHEST else 2)
-        for records in (some for batch in batches for some in candidates(batch) if some.height):
+        narrowed = replace(search, keep=keep, refine=refine)
+        for records in self.matches(narrowed, may_improve, limit if search.order is Order.HIGHEST else 2):
             # The order of ties is fixed, so that pages of results neither skip nor repeat.
             best = records if best is None else stack([best, records])
             order = [column, *(name for name, kind in best.schema.items() if kind == pl.String)]

@@ -5,6 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import Any, TypeVar
 
 import orjson
@@ -21,7 +22,7 @@ from oap.services.storage import Block, Retention, Scan, Storage
 T = TypeVar("T")
 LEASE_MS = 15_000
 _HEAD = "head"
-_CACHED_RECORD_BLOCKS = 8
+_CACHED_RECORD_BYTES = 4 << 20
 log = logging.getLogger(__name__)
 
 
@@ -40,7 +41,7 @@ class Store:
         self._cache_lock, self._head_lock = threading.Lock(), threading.Lock()
         self._head: tuple[str | None, Head] = (None, Head())
         self._written: str | None = None
-        self._is_shared = False
+        self._is_shared, self._read_at = False, -inf
         self._leases: dict[str, int] = {}
 
     @property
@@ -66,9 +67,14 @@ class Store:
             if not self.closing.is_set() and self._failing.pop(this, None) is not None and not self._failing:
                 log.info("Storage is available again")
 
-    def head(self) -> Head:
-        """The latest. It is shared: do not change it."""
-        return self._read_head()[1]
+    def head(self, trust_seconds: float = 0) -> Head:
+        """The latest. It is shared: do not change it.
+
+        While only this node writes it, what was read within `trust_seconds` is not read again.
+        """
+        version, head = self._head
+        is_own = version is not None and version == self._written and not self._is_shared
+        return head if is_own and time.monotonic() < self._read_at + trust_seconds else self._read_head()[1]
 
     def change_head(self, change: Callable[[Head], bool]) -> bool:
         """Offers `change` a copy of the latest head until that is stored, or until `change` says no."""
@@ -129,10 +135,9 @@ class Store:
         return present
 
     def frames(self, blocks: Sequence[Block]) -> list[pl.DataFrame]:
-        """Decoded, through the cache. A search of many records passes it by, or it would push the metrics out."""
-        if len(blocks) > _CACHED_RECORD_BLOCKS and blocks[0].retention is Retention.RECORDS:
-            return list(map(codec.decode, self.read(blocks)))
-        return self._cached(blocks, codec.decode, lambda frame: int(frame.estimated_size()) + 300 * frame.width)
+        """Decoded, through the cache. A search of many records adds none to it, or it would push the metrics out."""
+        most = _CACHED_RECORD_BYTES if blocks and blocks[0].retention is Retention.RECORDS else inf
+        return self._cached(blocks, codec.decode, lambda frame: int(frame.estimated_size()) + 300 * frame.width, most)
 
     def bundles(self, pending: Sequence[Pending]) -> list[dict[str, bytes]]:
         return self._cached([p.block for p in pending], codec.unbundle, lambda parts: sum(map(len, parts.values())))
@@ -159,13 +164,19 @@ class Store:
             entry = self._keep(key, found, 1000 + 500 * len(found))
         return list(entry[0])
 
-    def _cached(self, blocks: Sequence[Block], decode: Callable[[bytes], T], size: Callable[[T], int]) -> list[T]:
+    def _cached(
+        self, blocks: Sequence[Block], decode: Callable[[bytes], T], size: Callable[[T], int], most: float = inf
+    ) -> list[T]:
+        """Keeps what was missing, unless that is over `most` bytes."""
         with self._cache_lock:
             entries = {block.id: entry for block in blocks if (entry := self._cache.get(block.id))}
         missing = [block for block in blocks if block.id not in entries]
-        for block, data in zip(missing, self.read(missing), strict=True):
-            value = decode(data)
-            entries[block.id] = self._keep(block.id, value, size(value))
+        values = zip(missing, map(decode, self.read(missing)), strict=True)
+        new = {block.id: (value, size(value)) for block, value in values}
+        if sum(bytes_ for _, bytes_ in new.values()) <= most:
+            for key, entry in new.items():
+                self._keep(key, *entry)
+        entries |= new
         return [entries[block.id][0] for block in blocks]
 
     def _keep(self, key: object, value: T, size: int) -> tuple[T, int]:
@@ -175,9 +186,10 @@ class Store:
         return value, size
 
     def _read_head(self) -> tuple[str | None, Head]:
-        found, known = self.storage.get(_HEAD), self._head
+        asked, found, known = time.monotonic(), self.storage.get(_HEAD), self._head
         if found is None:
             return None, Head()
         if found.version != known[0]:
             self._head = known = found.version, Head.model_validate_json(found.data)
+        self._read_at = asked
         return known

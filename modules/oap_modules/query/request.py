@@ -19,6 +19,8 @@ SPELLINGS = {
     Step.MINUTE: "yyyy-MM-dd HHmm",
     Step.SECOND: "yyyy-MM-dd HHmmss",
 }
+_TRUST_SECONDS = 0.25
+"""A page's queries come together, and each would else ask the store whether anything is new."""
 _EPOCH_MS = re.compile(r"\d{13}", re.ASCII)
 _MOMENT = re.compile(r"(\d{4})-(\d\d)-(\d\d)(?: (\d\d)(\d\d)?(\d\d)?)?", re.ASCII)
 
@@ -42,7 +44,8 @@ class Request(Context):
 
     @cached_property
     def snapshot(self) -> Snapshot:
-        return self.reader.snapshot(self.deadline, min(limits.STATE_BYTES, self.reader.store.budget.query))
+        most = min(limits.STATE_BYTES, self.reader.store.budget.query)
+        return self.reader.snapshot(self.deadline, most, _TRUST_SECONDS)
 
     def check_time(self) -> None:
         if monotonic() > self.deadline:

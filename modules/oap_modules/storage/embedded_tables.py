@@ -37,8 +37,8 @@ def insert(db: Connection, blocks: Sequence[NewBlock]) -> None:
     numbered = dict(enumerate(fresh.values(), int(last) + 1))
     _each(db, "INSERT INTO blocks VALUES {}", [(n, new.block.id, *new.block[2:]) for n, new in numbered.items()])
     _each(db, "INSERT INTO contents VALUES {}", [(n, new.data) for n, new in numbered.items()])
-    pieces = terms.add(db, {n: new.terms for n, new in numbered.items() if new.terms})
-    _each(db, "INSERT INTO pieces VALUES {}", pieces)
+    for pieces in terms.add(db, {n: new.terms for n, new in numbered.items() if new.terms}):
+        _each(db, "INSERT INTO pieces VALUES {}", pieces)
 
 
 def read(db: Connection, blocks: Sequence[Block]) -> dict[str, bytes]:

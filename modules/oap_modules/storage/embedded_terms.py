@@ -6,8 +6,8 @@ that needs. Of such a number, the low 32 bits are an entry, and the rest name th
 
 from array import array
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, takewhile
 from sqlite3 import Connection
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ import pyarrow as pa
 
 FULL_RUN, FULL_BITS = 1 << 19, 12
 """Until it has so many terms, or its places so many bits, a run merges into a later one of over half its size."""
+LONG_RUN = 1 << 23
+"""Once the last runs have so many terms together they become one, since a trace is looked for in every run."""
 _PIECE = 1 << 32
 
 
@@ -25,30 +27,47 @@ class Run(NamedTuple):
     bits: int
 
 
-def add(db: Connection, blocks: Mapping[int, Sequence[int]]) -> list[tuple[int, memoryview]]:
-    """Takes the terms of new blocks, by number. Gives the rows to add to `pieces`."""
+def add(db: Connection, blocks: Mapping[int, Sequence[int]]) -> Iterator[list[tuple[int, memoryview]]]:
+    """Takes the terms of new blocks, by number. Gives the rows to add to `pieces`, some at a time."""
     if not blocks:
-        return []
+        return
     numbers, terms = _pairs([(number, array("I", own).tobytes()) for number, own in blocks.items()])
-    first = min(blocks)
-    for earlier, bits, size in db.execute("SELECT first, bits, size FROM runs ORDER BY first DESC LIMIT 32").fetchall():
-        if size >= min(2 * len(terms), FULL_RUN) or bits >= FULL_BITS:
-            break
+    first, size, earlier = min(blocks), len(terms), {}
+    for run, count in _to_merge(db, size):
         select = "SELECT key - ?1, entries FROM pieces WHERE key >= ?1 AND key < ?2"
-        pieces, entries = _pairs(db.execute(select, (earlier * _PIECE, first * _PIECE)).fetchall())
-        whole, first = pieces * _PIECE + entries, earlier
-        terms.append(whole // (1 << bits))
-        numbers.append(whole % (1 << bits) + first)
+        earlier[run] = db.execute(select, (run.first * _PIECE, first * _PIECE)).fetchall()
+        first, size = run.first, size + count
     bits = (max(blocks) - first).bit_length()
     db.execute("DELETE FROM pieces WHERE key >= ?", (first * _PIECE,))
     db.execute("DELETE FROM runs WHERE first >= ?", (first,))
     bounds = 'min(start), max("end"), max(rank) FROM blocks WHERE number >= ?1'
-    db.execute(f"INSERT INTO runs SELECT ?1, ?2, ?3, {bounds}", (first, bits, len(terms)))
-    whole = (terms * (1 << bits) + (numbers - first)).sort()
-    data = memoryview(whole.cast(pl.UInt32, wrap_numerical=True).to_arrow().buffers()[1])
-    sizes, names = (whole // _PIECE).rle().struct.unnest()
-    places = zip(names, sizes, accumulate(sizes), strict=True)
-    return [(first * _PIECE + name, data[4 * (end - size) : 4 * end]) for name, size, end in places]
+    db.execute(f"INSERT INTO runs SELECT ?1, ?2, ?3, {bounds}", (first, bits, size))
+    # A share of the terms at a time, which bounds the memory. No new piece lies in two shares.
+    split, own = min(bits, (size // FULL_RUN // 2).bit_length()), terms * (1 << bits) + (numbers - first)
+    for share in range(1 << split):
+        parts = [own]
+        for run, pieces in earlier.items():
+            names, entries = _pairs([one for one in pieces if run.bits < split or one[0] >> run.bits - split == share])
+            old, places = names * _PIECE + entries, 1 << run.bits
+            parts.append(old // places * (1 << bits) + old % places + (run.first - first))
+        whole = pl.concat(parts)
+        whole = whole.filter(whole // (_PIECE << bits - split) == share).sort()
+        data = memoryview(whole.cast(pl.UInt32, wrap_numerical=True).to_arrow().buffers()[1] or b"")
+        sizes, names = (whole // _PIECE).rle().struct.unnest()
+        spans = zip(names, sizes, accumulate(sizes), strict=True)
+        yield [(first * _PIECE + name, data[4 * (end - count) : 4 * end]) for name, count, end in spans]
+
+
+def _to_merge(db: Connection, size: int) -> Iterator[tuple[Run, int]]:
+    """The last runs, with their sizes, that so many new terms take in."""
+    runs = db.execute("SELECT first, bits, size FROM runs ORDER BY first DESC LIMIT 32").fetchall()
+    runs = list(takewhile(lambda run: run[2] < LONG_RUN, runs))
+    takes_all = size + sum(count for *_, count in runs) >= LONG_RUN
+    for first, bits, count in runs:
+        if not takes_all and (count >= min(2 * size, FULL_RUN) or bits >= FULL_BITS):
+            return
+        yield Run(first, bits), count
+        size += count
 
 
 def find(db: Connection, run: Run, terms: Sequence[int]) -> list[int]:

@@ -36,8 +36,9 @@ def test_everything_outlives_a_restart(embedded, monkeypatch):
     assert sorted(ids(embedded, terms=[7])) == list("0123456")
 
 
-@pytest.mark.parametrize("full_run", [1, 40, 10_000])
-def test_terms_are_found_however_their_runs_have_merged(embedded, monkeypatch, full_run):
+@pytest.mark.parametrize(("full_run", "long_run"), [(1, 10_000), (1, 30), (40, 400), (10_000, 80_000)])
+def test_terms_are_found_however_their_runs_have_merged(embedded, monkeypatch, full_run, long_run):
+    monkeypatch.setattr(embedded_terms, "LONG_RUN", long_run)
     monkeypatch.setattr(embedded_terms, "FULL_RUN", full_run)
     draw, blocks = random.Random(full_run), []
     terms = [0, 1, 2**31, 2**32 - 2, 2**32 - 1, *(draw.getrandbits(32) for _ in range(5))]
@@ -45,6 +46,7 @@ def test_terms_are_found_however_their_runs_have_merged(embedded, monkeypatch, f
         new = []
         for n in range(draw.choice([1, 1, 3, 70])):
             start, own = TODAY + draw.randrange(20 * commit + 1), draw.sample(terms, draw.randrange(6))
+            own += own[:1]
             fields = {"start": start, "end": start + draw.choice([0, 5, 300]), "rank": draw.randrange(50)}
             new.append(block(f"{commit}-{n}", terms=own, **fields))
         embedded.put(new + blocks[-1:])
