@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,16 +21,17 @@ from benchmarks.growth import widened
 from benchmarks.load import Load
 from benchmarks.queries import KINDS
 from benchmarks.report import STORES
-from benchmarks.scenarios import NOUNS
+from benchmarks.scenarios import GRPC_SHARES, NOUNS
 from benchmarks.senders import GrpcSender
 from benchmarks.traffic import Traffic
+from oap.ingest.pipeline import RECORD_OVERHEAD
 from oap.services.query import Graphql
 from oap.threads import in_place
 from tests.node import Node
 from tests.services.servers import Elasticsearch8
 from tests.services.support import Process, free_port
 
-BATCH, BACKLOG, QUESTIONS = 7000, 200_000, 30
+BATCH_BYTES, BACKLOG, QUESTIONS = 8 << 20, 200_000, 30
 LIBRARIES = {
     "Store": r"~.*(socket|sqlite3)",
     "Polars": r"~.*(polars|Py(DataFrame|Series|Lazy|Expr))",
@@ -59,8 +61,9 @@ def row(name: str, scale: float, work: Callable[[], object], clock: Callable[[],
 
 def ingest(node: Node, load: Load) -> None:
     """In batches and commits of the sizes that a backlog has."""
-    for first in range(0, load.count, BACKLOG // 2):
-        node.ingest(load.kind, load.records[first : first + BACKLOG // 2], size=BATCH)
+    size = BATCH_BYTES // (len(load.records[0]) + RECORD_OVERHEAD)
+    for half in (load.records[: load.count // 2], load.records[load.count // 2 :]):
+        node.ingest(load.kind, half, size=size)
     node.fold()
 
 
@@ -68,12 +71,12 @@ def grpc_alone(traffic: Traffic, log: Path) -> None:
     """Loads of the benchmark's sizes, after one that opens the connections."""
     port = free_port()
     server = Process([sys.executable, "-m", "benchmarks.bare", port], log, {})
-    click.echo("\n| gRPC alone | µs of CPU |\n| --- | --- |")
+    click.echo("\n| gRPC and fsync alone | µs of CPU |\n| --- | --- |")
     with closing(GrpcSender(f"127.0.0.1:{port}")) as sender, ExitStack() as stack:
         stack.callback(server.kill)
         sender.send(traffic.make("jvm", 1000))
-        for kind, share in (("segment", 2), ("jvm", 10), ("meter", 40)):
-            load, [process] = traffic.make(kind, BACKLOG // share), server.family()
+        for kind, share in GRPC_SHARES.items():
+            load, [process] = traffic.make(kind, int(BACKLOG * share)), server.family()
             before = sum(process.cpu_times()[:2])
             sender.send(load)
             click.echo(f"| A {NOUNS[kind]} | {(sum(process.cpu_times()[:2]) - before) * 1e6 / load.count:.1f} |")
@@ -110,6 +113,7 @@ def main(store: str, stored: int) -> None:
             row(f"Query: {name}, ms", 1000 / QUESTIONS, partial(list, questions), time.perf_counter)
         backlog("A JVM report", traffic.make("jvm", BACKLOG // 2))
         backlog("A meter report", traffic.make("meter", BACKLOG // 10))
+        backlog("A segment of 300 spans", Traffic(replace(traffic.shape, spans=300)).make("segment", BACKLOG // 50))
         wide = widened(traffic.shape)
         in_place(partial(ingest, node, wide.make("segment", BACKLOG)))
         backlog("A segment, ten times the entities", wide.make("segment", BACKLOG))

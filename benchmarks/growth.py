@@ -76,7 +76,7 @@ def endurance(run: Run) -> Iterator[Figure]:
     run.warm_up("segment")
     load, seconds = Load("segment"), run.plan.seconds
     check = Check(run.system, load, run.all_calls())
-    looks: list[tuple[float, float]] = []
+    looks: list[tuple[float, dict[str, float]]] = []
 
     def send() -> None:
         with ThreadPoolExecutor(1) as pool:
@@ -91,14 +91,15 @@ def endurance(run: Run) -> Iterator[Figure]:
         ("Peak memory", "MiB", run.memory, max),
         ("Median memory", "MiB", run.memory, statistics.median),
         ("Report to readable metric", "s", [wait for wait, _ in looks], statistics.median),
-        ("One query of each kind", "ms", [ms for _, ms in looks], statistics.median),
+        ("One query of each kind", "ms", [sum(ms.values()) for _, ms in looks], statistics.median),
+        *((f"Query: {name}", "ms", [ms[name] for _, ms in looks], statistics.median) for name in looks[0][1]),
     ):
         for part in range(PARTS):
             own = values[part * len(values) // PARTS : (part + 1) * len(values) // PARTS]
             yield Figure(f"{name}, part {part + 1} of {PARTS}", sum_up(own), unit)
 
 
-def _look_on(run: Run, count: int) -> list[tuple[float, float]]:
+def _look_on(run: Run, count: int) -> list[tuple[float, dict[str, float]]]:
     """The seconds that a report takes to show, and the ms that the queries about the last minutes take."""
     start, found = time.monotonic(), []
     for number in range(1, count + 1):
@@ -109,9 +110,11 @@ def _look_on(run: Run, count: int) -> list[tuple[float, float]]:
         before, sent = api.total(total), time.monotonic()
         run.senders["gRPC"].send(probe)
         eventually(lambda api=api, total=total, before=before: api.total(total) > before, interval=0.05)
-        shown = time.monotonic()
-        for kind, ask in KINDS.values():
+        wait, times = time.monotonic() - sent, {}
+        for name, (kind, ask) in KINDS.items():
             if kind == "segment":
+                asked = time.monotonic()
                 ask(api, run.samples[kind][-50])
-        found.append((shown - sent, (time.monotonic() - shown) * 1000))
+                times[name] = (time.monotonic() - asked) * 1000
+        found.append((wait, times))
     return found

@@ -14,6 +14,8 @@ from benchmarks.systems import Oap
 
 NOUNS = {"segment": "segment", "log": "log", "jvm": "JVM report", "meter": "meter report"}
 OTHER_PATH = (2, 2)
+GRPC_SHARES = {"segment": 0.5, "log": 0.5, "jvm": 0.1, "meter": 0.025}
+"""Of the records of a Kafka backlog."""
 PROBES, KILL_RATE, KILL_SECONDS = 8, 3000, 20
 
 
@@ -112,7 +114,7 @@ def kill(run: Run) -> Iterator[Figure]:
 
 SCENARIOS: dict[str, Callable[[Run], Iterator[Figure]]] = {
     "kafka-segments": partial(backlog, "segment", "Kafka", 1, (10, 6)),
-    "grpc-segments": partial(backlog, "segment", "gRPC", 0.5, (5, 4)),
+    "grpc-segments": partial(backlog, "segment", "gRPC", GRPC_SHARES["segment"], (5, 4)),
     "http-segments": partial(backlog, "segment", "HTTP", 0.1, OTHER_PATH),
     "steady-200": partial(steady, 200),
     "steady-5000": partial(steady, 5000),
@@ -120,9 +122,9 @@ SCENARIOS: dict[str, Callable[[Run], Iterator[Figure]]] = {
     "kafka-logs": partial(backlog, "log", "Kafka", 1, (10, 4)),
     "kafka-jvm": partial(backlog, "jvm", "Kafka", 0.5, (10, 6)),
     "kafka-meters": partial(backlog, "meter", "Kafka", 0.1, OTHER_PATH),
-    "grpc-logs": partial(backlog, "log", "gRPC", 0.5, OTHER_PATH),
-    "grpc-jvm": partial(backlog, "jvm", "gRPC", 0.1, OTHER_PATH),
-    "grpc-meters": partial(backlog, "meter", "gRPC", 0.025, OTHER_PATH),
+    "grpc-logs": partial(backlog, "log", "gRPC", GRPC_SHARES["log"], OTHER_PATH),
+    "grpc-jvm": partial(backlog, "jvm", "gRPC", GRPC_SHARES["jvm"], OTHER_PATH),
+    "grpc-meters": partial(backlog, "meter", "gRPC", GRPC_SHARES["meter"], OTHER_PATH),
     "otlp": otlp,
     "queries": queries.alone,
     "busy-queries": queries.during_ingest,

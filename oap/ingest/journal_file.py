@@ -42,7 +42,8 @@ class JournalFile(Sink, Feed):
         self._thread = ThreadPoolExecutor(1, "journal")
         self._written = asyncio.Event()
         self._lane = ""
-        self._end = self._end_at_open = self._committed = self._waiting_since = self._unchecked = 0
+        self._end = self._end_at_open = self._committed = self._waiting_since = 0
+        self._unchecked = CHECK_BYTES
 
     async def open(self) -> None:
         try:
@@ -148,7 +149,7 @@ class JournalFile(Sink, Feed):
         self._unchecked = 0
 
     def _insert(self, groups: list[Any]) -> None:
-        if self._unchecked > CHECK_BYTES:
+        if self._unchecked >= CHECK_BYTES:
             self._check_room()
         end = self._end
         with self._db:

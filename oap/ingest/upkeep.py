@@ -59,9 +59,11 @@ class Upkeep:
                 await asyncio.to_thread(self._sweep)
             await asyncio.sleep(SWEEP_SECONDS)
 
-    def step(self) -> bool:
-        """Says whether it did anything."""
+    def step(self, *, hurried: bool = False) -> bool:
+        """Says whether it did anything. If `hurried`, no stage rests."""
         with self._busy:
+            if hurried:
+                self._due.clear()
             return self._step()
 
     def fold_now(self) -> bool:

@@ -11,6 +11,8 @@ from oap.services.storage import Retention
 ROW = ("entity", "bucket")
 MERGE_ROWS = 30_000
 """New rows are merged once they pass this, and outnumber the merged ones."""
+PART_ROWS = 60_000
+"""Merged at a time. Many more groups outgrow the processor's cache, and each row then costs three times as much."""
 OWN_TEXT = pl.col(pl.String) + ""
 """A copy. Text is a view into the rows that it came from, and would keep all of those in memory."""
 _AS_WRITTEN = pl.QueryOptFlags.none()
@@ -63,7 +65,10 @@ def collect(plans: Sequence[pl.LazyFrame]) -> list[pl.DataFrame]:
 
 def merge(states: pl.DataFrame, *, cap: bool = True) -> pl.DataFrame:
     """Combines the rows that have the same keys. The order of rows never matters."""
-    return collect([_merged(states.rechunk().lazy(), states.columns, cap)])[0]
+    parts = [states]
+    if (count := states.height // PART_ROWS) > 1:
+        parts = states.with_columns(_part=pl.col("entity").hash() % count).partition_by("_part", include_key=False)
+    return pl.concat(collect([_merged(part.rechunk().lazy(), states.columns, cap) for part in parts]))
 
 
 def _merged(states: pl.LazyFrame, columns: Collection[str], cap: bool) -> pl.LazyFrame:

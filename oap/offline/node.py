@@ -68,4 +68,4 @@ class Node:
         if not self._writer.commit(flush.blocks, publish):
             raise OapError("the commit was refused")
         while any(stage.inputs for stage in self.store.head().stages.values()):
-            self._upkeep.step()
+            self._upkeep.step(hurried=True)

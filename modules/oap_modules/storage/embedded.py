@@ -61,7 +61,7 @@ class EmbeddedStorage(Storage):
         self._files.close()
 
     def get(self, key: str) -> Document | None:
-        with self._files.reading(_DOCUMENTS) as db:
+        with self._files.connection(_DOCUMENTS) as db:
             row = db and db.execute("SELECT data, version FROM documents WHERE key = ?", (key,)).fetchone()
             return Document(*row) if row else None
 
@@ -84,7 +84,7 @@ class EmbeddedStorage(Storage):
     def read(self, blocks: Sequence[Block]) -> list[bytes | None]:
         found: dict[str, bytes] = {}
         for partition, group in by_partition(blocks, lambda block: block).items():
-            with self._files.reading(partition) as db:
+            with self._files.connection(partition) as db:
                 found |= tables.read(db, group) if db else {}
         return [found.get(block.id) for block in blocks]
 
@@ -97,7 +97,7 @@ class EmbeddedStorage(Storage):
         for day in sorted(days, reverse=scan.order.descends):
             if len(found) == scan.limit and not (found and scan.order is Order.HIGHEST):
                 break
-            with self._files.reading(day) as db:
+            with self._files.connection(day) as db:
                 if db:
                     tables.scan(db, scan, found)
         return found

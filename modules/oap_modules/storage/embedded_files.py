@@ -69,7 +69,7 @@ class Files:
                 os.close(lock)
 
     @contextmanager
-    def reading(self, partition: Partition) -> Iterator[Connection | None]:
+    def connection(self, partition: Partition) -> Iterator[Connection | None]:
         """None if there is no such partition."""
         with self._changed:
             self._changed.wait_for(lambda: self._closing != partition)
@@ -102,7 +102,7 @@ class Files:
         with self.write_lock:
             if partition not in self.partitions and self._folder_lock is not None:
                 self._create(partition)
-            with self.reading(partition) as db:
+            with self.connection(partition) as db:
                 assert db
                 try:
                     with db:
@@ -131,7 +131,7 @@ class Files:
             for partition in self.partitions:
                 try:
                     # Closing a file's last connection would move its log into it, in the middle of the copy.
-                    with self.reading(partition):
+                    with self.connection(partition):
                         for path in filter(Path.exists, reversed(self._paths(partition))):
                             archive.write(path, path.name)
                 finally:

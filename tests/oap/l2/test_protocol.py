@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from oap.errors import OapError, UnavailableError
+from oap.ingest.output import Memory
 from oap.l2 import fold, pages, sweep
 from oap.l2.reader import Search
 from oap.l2.records import term
@@ -180,6 +181,37 @@ def test_the_slowest_of_a_service_are_found_without_reading_its_neighbours_block
         search = Search(tables.SEGMENTS, None, [group], keep, Order.HIGHEST, group=group)
         assert node.reader.snapshot().top(search, 5)["rank"].to_list() == sorted(own, reverse=True)[:5]
         assert len(read) <= (7 if peaks == "own" else 25)
+
+
+def test_only_a_lone_writer_trusts_the_head_that_it_has(node):
+    def commit(store):
+        assert Writer(store).commit([], lambda _: True)
+        return store.head()
+
+    own, other, reads = node.store, Store(node.store.storage, "other"), []
+    for _ in range(2):
+        commit(own)
+    intercept(node, "get", lambda call: reads.append(1) or call())
+    latest = commit(own)
+    assert (own.head(60), len(reads)) == (latest, 1)
+    assert commit(other) == own.head(0) == own.head(60) != latest
+    commit(own)
+    assert commit(other) == own.head(60)
+
+
+def test_a_stage_whose_output_fails_remembers_each_row_once(node):
+    def stage(rows, memory, out):
+        time = pl.col("data").cast(pl.String).cast(pl.Int64)
+        out.states(tables.LANES, rows.lazy().select(entity=pl.lit("lane"), time=time, **{"stored:sum": 1}))
+        remembered.append(rows if memory is None else pl.concat([memory, rows]))
+        return Memory(remembered[-1])
+
+    remembered = []
+    node.pipeline.add_stage("notes", stage)
+    node.pipeline.add_handler("note", lambda batch, out: out.defer("notes", batch.select("data")))
+    node.ingest("note", [b"%d" % T0, b"bad", b"%d" % T0])
+    assert remembered[-1]["data"].to_list() == [b"%d" % T0] * 2
+    assert node.reader.snapshot().states(tables.LANES, whole=True)["stored:sum"].to_list() == [2]
 
 
 def test_the_slowest_lie_in_small_blocks(node, monkeypatch):
