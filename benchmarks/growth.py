@@ -87,16 +87,17 @@ def endurance(run: Run) -> Iterator[Figure]:
 
     cost = run.measure(check, send)
     yield Figure(f"CPU per segment, {RATE:,} a second for {seconds:,} s, with the queries", cost, "µs")
-    for name, unit, values, sum_up in (
-        ("Peak memory", "MiB", run.memory, max),
-        ("Median memory", "MiB", run.memory, statistics.median),
-        ("Report to readable metric", "s", [wait for wait, _ in looks], statistics.median),
-        ("One query of each kind", "ms", [sum(ms.values()) for _, ms in looks], statistics.median),
-        *((f"Query: {name}", "ms", [ms[name] for _, ms in looks], statistics.median) for name in looks[0][1]),
+    for name, unit, values in (
+        ("Peak memory", "MiB", run.memory),
+        ("Median memory", "MiB", run.memory),
+        ("Report to readable metric", "s", [wait for wait, _ in looks]),
+        ("One query of each kind", "ms", [sum(ms.values()) for _, ms in looks]),
+        *((f"Query: {kind}", "ms", [ms[kind] for _, ms in looks]) for kind in looks[0][1]),
     ):
         for part in range(PARTS):
             own = values[part * len(values) // PARTS : (part + 1) * len(values) // PARTS]
-            yield Figure(f"{name}, part {part + 1} of {PARTS}", sum_up(own), unit)
+            value = max(own) if name.startswith("Peak") else statistics.median(own)
+            yield Figure(f"{name}, part {part + 1} of {PARTS}", value, unit)
 
 
 def _look_on(run: Run, count: int) -> list[tuple[float, dict[str, float]]]:
