@@ -37,7 +37,10 @@ def in_place(work: Callable[[], T]) -> T:
 
 
 class Threads(ThreadPoolExecutor):
-    """Each stays in place for life, since getting there takes two more threads and as long as a small query."""
+    """Each stays in place for life, since getting there takes two more threads and as long as a small query.
+
+    A process that outlives SIGINT must replace Polars' handler of it, which would fail every query from then on.
+    """
 
     def __init__(self, most: int, name: str | None = None) -> None:
         super().__init__(most)
@@ -53,8 +56,8 @@ class Threads(ThreadPoolExecutor):
                 raise RuntimeError("these threads have ended")
             self._tasks.put((future := Future[T](), partial(work, *arguments, **named)))
             if not self._idle.acquire(blocking=False) and len(self._started) < self._most:
-                self._started.append(Thread(target=in_place, args=[self._serve], name=self._name, daemon=True))
-                self._started[-1].start()
+                (thread := Thread(target=in_place, args=[self._serve], name=self._name, daemon=True)).start()
+                self._started.append(thread)
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

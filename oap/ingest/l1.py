@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from traceback import clear_frames
+from traceback import format_exc
 from typing import NamedTuple
 
 import polars as pl
@@ -39,13 +39,21 @@ class Flush(NamedTuple):
             head.stages[name] = stage._replace(inputs=(*stage.inputs, pending))
 
 
+class _Failure(NamedTuple):
+    """Text, since the error itself would keep the failed attempt's tables."""
+
+    reason: str
+    detail: str
+    traceback: str
+
+
 class L1:
     def __init__(self, new_output: Callable[[str], Output]) -> None:
         self._make_output, self._entities = new_output, new_numbering()
         self._rows: dict[Table, list[pl.DataFrame]] = defaultdict(list)
         self._deferred: dict[str, list[pl.DataFrame]] = defaultdict(list)
         self._blocks: list[NewBlock] = []
-        self._behind: tuple[Future[BaseException | None], Callable[[BaseException], None]] | None = None
+        self._behind: tuple[Future[_Failure | None], Callable[[_Failure], None]] | None = None
         self.rows_in = self.rows_out = 0
         self.size = 0
         """Roughly, in bytes."""
@@ -84,16 +92,14 @@ class L1:
             if failure := adding.result():
                 narrow_down(failure)
 
-    def _narrow_down(self, kind: str, batch: pl.DataFrame, handler: Handler, error: BaseException) -> None:
+    def _narrow_down(self, kind: str, batch: pl.DataFrame, handler: Handler, failure: _Failure) -> None:
         if batch.height > 1:
             for half in batch.iter_slices((batch.height + 1) // 2):
                 self.handle(kind, half, handler)
             return
-        reason = "too_large" if isinstance(error, TooLargeError) else "failed"
-        if reason == "failed" and not self.refused[kind, reason]:
-            log.warning("A %s record could not be analysed", kind, exc_info=error)
-        detail = f"{type(error).__name__}: {error}" if reason == "failed" else str(error)
-        self.handle(kind, batch, lambda _, out: out.refuse(reason, [detail]))
+        if failure.reason == "failed" and not self.refused[kind, failure.reason]:
+            log.warning("A %s record could not be analysed\n%s", kind, failure.traceback)
+        self.handle(kind, batch, lambda _, out: out.refuse(failure.reason, [failure.detail]))
 
     def _new_output(self, kind: str) -> Output:
         output = self._make_output(kind)
@@ -121,7 +127,7 @@ class L1:
         blocks = [*(new for new, _ in (*deltas, *inputs.values())), *self._blocks]
         return Flush(blocks, [entry for _, entry in deltas], {name: entry for name, (_, entry) in inputs.items()})
 
-    def _add(self, output: Output) -> BaseException | None:
+    def _add(self, output: Output) -> _Failure | None:
         """All of it, or nothing if it fails."""
         # First, since it needs Python's lock least, and the next batch is being decoded under that.
         compact(*self._rows.values())
@@ -139,15 +145,14 @@ class L1:
         return None
 
 
-def _attempt(work: Callable[[], None]) -> BaseException | None:
+def _attempt(work: Callable[[], None]) -> _Failure | None:
     try:
         work()
     except (UnavailableError, OSError):
         # No record's fault.
         raise
+    except TooLargeError as error:
+        return _Failure("too_large", str(error), "")
     except (Exception, pl.exceptions.PanicException) as error:
-        # They hold the failed attempt's tables.
-        del work
-        clear_frames(error.__traceback__)
-        return error
+        return _Failure("failed", f"{type(error).__name__}: {error}", format_exc().rstrip())
     return None

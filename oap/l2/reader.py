@@ -12,7 +12,7 @@ from oap.errors import OapError, UnavailableError
 from oap.l2 import pages
 from oap.l2.head import Head
 from oap.l2.records import peak
-from oap.l2.store import StaleError, Store
+from oap.l2.store import StaleError, Store, cached_size
 from oap.metrics.functions import NO_LABELS, Shape
 from oap.metrics.metric import Metric
 from oap.metrics.states import Table, collect, merge, pack, stack, unpack
@@ -24,6 +24,8 @@ Filter = Callable[[pl.DataFrame], pl.DataFrame]
 SEARCH_BUDGET = 4096
 """Blocks that one search reads at most: up to a million records."""
 _READ_AT_ONCE = 32
+_CACHED_BYTES = 4 << 20
+"""What one search of records may add to the cache. More would push the metrics out."""
 _PAGES_AT_ONCE = 128
 _SHARED_PAGES = 2048
 _VALUES = {"entity": pl.String, "bucket": pl.Int64, "labels": pl.String, "value": pl.Float64}
@@ -172,9 +174,11 @@ class Snapshot:
         """The first records in the search's order, or None if none match."""
         # The costly filter mostly passes all that the others do, and then needs to see only one page.
         best = self._top(search, limit, None)
-        if search.refine is None or best is None or search.refine(best).height == best.height:
+        if search.refine is None or best is None or (passed := search.refine(best)).height == best.height:
             return best
-        return self._top(search, limit, search.refine)
+        # It may run out of time before it gets as far.
+        best = self._top(search, limit, search.refine)
+        return passed if passed.height > (0 if best is None else best.height) else best
 
     def _top(self, search: Search, limit: int, refine: Filter | None) -> pl.DataFrame | None:
         column = "rank" if search.order is Order.HIGHEST else "time"
@@ -214,6 +218,7 @@ class Snapshot:
             reader.refreshed = self.head
         scan = Scan(Retention.RECORDS, search.kind, search.during, None, search.terms, search.min_rank)
         seen: set[str] = set()
+        room: float = _CACHED_BYTES
         at_once = max(1, min(at_once, _READ_AT_ONCE))
         group = search.group if search.order is Order.HIGHEST else None
         for limit in sorted({min(size, search.budget) for size in (8 * at_once, 512, search.budget)}):
@@ -231,9 +236,10 @@ class Snapshot:
                     return
                 at_once = min(at_once * 4, _READ_AT_ONCE)
                 try:
-                    records = stack(self._store.frames(some))
+                    frames = self._store.frames(some, room)
                 except StaleError:
                     raise UnavailableError("some of these records have just expired; ask again") from None
+                records, room = stack(frames), room - sum(map(cached_size, frames))
                 if (during := search.during) and any(one.start < during[0] or one.end > during[1] for one in some):
                     records = records.filter(pl.col("time").is_between(*during))
                 for narrow in filter(None, (search.keep, search.refine)):

@@ -17,17 +17,20 @@ from oap.l2 import codec
 from oap.l2.head import Head, Pending
 from oap.model.time import now
 from oap.resources import Budget
-from oap.services.storage import Block, Retention, Scan, Storage
+from oap.services.storage import Block, Scan, Storage
 
 T = TypeVar("T")
 LEASE_MS = 15_000
 _HEAD = "head"
-_CACHED_RECORD_BYTES = 4 << 20
 log = logging.getLogger(__name__)
 
 
 class StaleError(Exception):
     """A fold has replaced what the head in hand names."""
+
+
+def cached_size(frame: pl.DataFrame) -> int:
+    return int(frame.estimated_size()) + 300 * frame.width
 
 
 class Store:
@@ -134,10 +137,9 @@ class Store:
             raise StaleError
         return present
 
-    def frames(self, blocks: Sequence[Block]) -> list[pl.DataFrame]:
-        """Decoded, through the cache. A search of many records adds none to it, or it would push the metrics out."""
-        most = _CACHED_RECORD_BYTES if blocks and blocks[0].retention is Retention.RECORDS else inf
-        return self._cached(blocks, codec.decode, lambda frame: int(frame.estimated_size()) + 300 * frame.width, most)
+    def frames(self, blocks: Sequence[Block], most: float = inf) -> list[pl.DataFrame]:
+        """Decoded, through the cache, which keeps those that it lacked unless they take over `most` bytes."""
+        return self._cached(blocks, codec.decode, cached_size, most)
 
     def bundles(self, pending: Sequence[Pending]) -> list[dict[str, bytes]]:
         return self._cached([p.block for p in pending], codec.unbundle, lambda parts: sum(map(len, parts.values())))
@@ -167,7 +169,6 @@ class Store:
     def _cached(
         self, blocks: Sequence[Block], decode: Callable[[bytes], T], size: Callable[[T], int], most: float = inf
     ) -> list[T]:
-        """Keeps what was missing, unless that is over `most` bytes."""
         with self._cache_lock:
             entries = {block.id: entry for block in blocks if (entry := self._cache.get(block.id))}
         missing = [block for block in blocks if block.id not in entries]

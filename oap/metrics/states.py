@@ -66,7 +66,7 @@ def collect(plans: Sequence[pl.LazyFrame]) -> list[pl.DataFrame]:
 def merge(states: pl.DataFrame, *, cap: bool = True) -> pl.DataFrame:
     """Combines the rows that have the same keys. The order of rows never matters."""
     parts = [states]
-    if (count := states.height // PART_ROWS) > 1:
+    if (count := states.height // PART_ROWS) > 1 and "entity" in states:
         parts = states.with_columns(_part=pl.col("entity").hash() % count).partition_by("_part", include_key=False)
     return pl.concat(collect([_merged(part.rechunk().lazy(), states.columns, cap) for part in parts]))
 

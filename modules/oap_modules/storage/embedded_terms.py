@@ -47,11 +47,12 @@ def add(db: Connection, blocks: Mapping[int, Sequence[int]]) -> Iterator[list[tu
     for share in range(1 << split):
         parts = [own]
         for run, pieces in earlier.items():
-            names, entries = _pairs([one for one in pieces if run.bits < split or one[0] >> run.bits - split == share])
+            finer = run.bits - split
+            names, entries = _pairs([piece for piece in pieces if finer < 0 or piece[0] >> finer == share])
             old, places = names * _PIECE + entries, 1 << run.bits
             parts.append(old // places * (1 << bits) + old % places + (run.first - first))
         whole = pl.concat(parts)
-        whole = whole.filter(whole // (_PIECE << bits - split) == share).sort()
+        whole = whole.filter(whole // (_PIECE << (bits - split)) == share).sort()
         data = memoryview(whole.cast(pl.UInt32, wrap_numerical=True).to_arrow().buffers()[1] or b"")
         sizes, names = (whole // _PIECE).rle().struct.unnest()
         spans = zip(names, sizes, accumulate(sizes), strict=True)

@@ -1,7 +1,9 @@
 """What is past a limit costs itself alone, and a fault that is no record's costs none."""
 
 import asyncio
+import gc
 import random
+import weakref
 from array import array
 
 import polars as pl
@@ -20,6 +22,7 @@ from oap.model.ids import Name
 from oap.resources import MIB, Budget
 from oap.wire import bounded, json
 from tests.node import Node
+from tests.services.support import eventually
 from tests.spans import T0, ref, segment, span
 
 SHOP = Name("shop").id
@@ -173,6 +176,24 @@ def test_a_record_that_fails_on_the_second_thread_is_refused_alone(node):
     assert l1.refused == {("note", "failed"): 2}
     assert sum(part.height for part in node.reader.snapshot().matches(Search("notes"))) == 20
     assert node.reader.snapshot().states(tables.LANES, whole=True)["stored:sum"].to_list() == [20]
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_a_failed_batch_leaves_nothing_for_the_collector(node, overlap):
+    def handler(batch, out):
+        outputs.append(weakref.ref(out))
+        out.states(tables.LANES, batch.lazy().select(entity="data", time=pl.col("data").cast(pl.Int64)))
+        assert batch["data"][0] != "early"
+
+    l1, outputs = L1(node.pipeline.new_output), []
+    gc.disable()
+    try:
+        l1.handle("note", pl.DataFrame({"data": ["1", "late", "early", "1"]}), handler, overlap=overlap)
+        l1.settle()
+        eventually(lambda: not any(output() for output in outputs), 2)
+    finally:
+        gc.enable()
+    assert l1.refused == {("note", "failed"): 2}
 
 
 def test_a_batch_stays_in_hand_while_the_second_thread_has_it(node, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 
 from oap.errors import OapError, UnavailableError
 from oap.ingest.output import Memory
-from oap.l2 import fold, pages, sweep
+from oap.l2 import fold, pages, reader, records, sweep
 from oap.l2.reader import Search
 from oap.l2.records import term
 from oap.l2.store import Store
@@ -174,7 +174,7 @@ def test_the_slowest_of_a_service_are_found_without_reading_its_neighbours_block
         for name, took in calls:
             tooks[name].append(took)
     frames = node.store.frames
-    monkeypatch.setattr(node.store, "frames", lambda blocks: read.extend(blocks) or frames(blocks))
+    monkeypatch.setattr(node.store, "frames", lambda blocks, _: read.extend(blocks) or frames(blocks))
     for name, own in tooks.items():
         service, read[:] = Name(name).id, []
         group, keep = term("service", service), partial(pl.DataFrame.filter, service=service)
@@ -218,7 +218,7 @@ def test_the_slowest_lie_in_small_blocks(node, monkeypatch):
     dice, read, frames = random.Random(7), [], node.store.frames
     tooks = dice.sample(range(100_000), 2000)
     node.ingest("segment", [segment(span(at=n, took=took)) for n, took in enumerate(tooks)])
-    monkeypatch.setattr(node.store, "frames", lambda blocks: read.extend(frames(blocks)) or frames(blocks))
+    monkeypatch.setattr(node.store, "frames", lambda blocks, _: read.extend(frames(blocks)) or frames(blocks))
     found = node.reader.snapshot().top(Search(tables.SEGMENTS, order=Order.HIGHEST), 1)
     assert (found["rank"].item(), [rows.height for rows in read]) == (max(tooks), [31])
 
@@ -234,6 +234,25 @@ def test_a_costly_filter_sees_few_records_if_those_fill_the_page(node, every, mo
     found = node.reader.snapshot().top(Search(tables.SEGMENTS, refine=refine), 20)
     assert found["time"].to_list() == [T0 + n for n in range(999, 0, -1) if n % 500 % every == 0][:20]
     assert sum(seen) <= most_refined
+
+
+def test_a_search_that_runs_out_of_time_keeps_what_passed_the_costly_filter(node):
+    def refine(records):
+        snapshot._deadline = 0
+        return records.filter(pl.col("rank") % 2 == 0)
+
+    node.ingest("segment", [segment(span(at=n, took=n)) for n in range(50)])
+    snapshot, search = node.reader.snapshot(), Search(tables.SEGMENTS, refine=refine)
+    assert (snapshot.top(search, 6)["rank"].to_list(), search.cut) == ([48, 46, 44], True)
+
+
+def test_a_long_search_leaves_the_cache_to_the_metrics(node, monkeypatch):
+    monkeypatch.setattr(records, "BLOCK_RECORDS", 10)
+    monkeypatch.setattr(reader, "_CACHED_BYTES", 300_000)
+    node.ingest("segment", [segment(span(at=n)) for n in range(3000)])
+    before = node.store._cache.currsize
+    assert segments(node) == 3000
+    assert 0 < node.store._cache.currsize - before <= 300_000
 
 
 def test_a_search_for_failures_reads_only_failures(node):

@@ -40,4 +40,5 @@ def test_merging_in_parts_or_along_the_way_gives_the_same(parts):
             held.append(frame)
             compact(held)
         assert sorted_rows(merge(stack(frames))) == sorted_rows(merge(stack(held))) == whole
+        assert merge(stack(frames).select("key", "n:min")).height == stack(frames)["key"].n_unique()
     assert sum(frame.height for frame in held[1:]) <= max(2, held[0].height)
