@@ -34,7 +34,7 @@ from tests.services.support import Process, free_port
 BATCH_BYTES, BACKLOG, QUESTIONS = 8 << 20, 200_000, 30
 LIBRARIES = {
     "Store": r"~.*(socket|sqlite3)",
-    "Polars": r"~.*(polars|Py(DataFrame|Series|Lazy|Expr))",
+    "Polars": r"~.*(polars|collect_all|concat_df|Py(DataFrame|Series|Lazy|Expr))",
     "ptars": r"~.*(ptars|MessageHandler)",
     "zstd": r"~.*Zstd",
 }
