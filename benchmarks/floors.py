@@ -31,7 +31,7 @@ from tests.node import Node
 from tests.services.servers import Elasticsearch8
 from tests.services.support import Process, free_port
 
-BATCH_BYTES, BACKLOG, QUESTIONS = 8 << 20, 200_000, 30
+BACKLOG, QUESTIONS = 200_000, 30
 LIBRARIES = {
     "Store": r"~.*(socket|sqlite3)",
     "Polars": r"~.*(polars|collect_all|concat_df|Py(DataFrame|Series|Lazy|Expr))",
@@ -61,7 +61,7 @@ def row(name: str, scale: float, work: Callable[[], object], clock: Callable[[],
 
 def ingest(node: Node, load: Load) -> None:
     """In batches and commits of the sizes that a backlog has."""
-    size = BATCH_BYTES // (len(load.records[0]) + RECORD_OVERHEAD)
+    size = node.pipeline.batch_bytes // (len(load.records[0]) + RECORD_OVERHEAD)
     for half in (load.records[: load.count // 2], load.records[load.count // 2 :]):
         node.ingest(load.kind, half, size=size)
     node.fold()

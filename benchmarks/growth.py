@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -87,17 +87,20 @@ def endurance(run: Run) -> Iterator[Figure]:
 
     cost = run.measure(check, send)
     yield Figure(f"CPU per segment, {RATE:,} a second for {seconds:,} s, with the queries", cost, "µs")
-    for name, unit, values in (
-        ("Peak memory", "MiB", run.memory),
-        ("Median memory", "MiB", run.memory),
-        ("Report to readable metric", "s", [wait for wait, _ in looks]),
-        ("One query of each kind", "ms", [sum(ms.values()) for _, ms in looks]),
-        *((f"Query: {kind}", "ms", [ms[kind] for _, ms in looks]) for kind in looks[0][1]),
-    ):
-        for part in range(PARTS):
-            own = values[part * len(values) // PARTS : (part + 1) * len(values) // PARTS]
-            value = max(own) if name.startswith("Peak") else statistics.median(own)
-            yield Figure(f"{name}, part {part + 1} of {PARTS}", value, unit)
+    yield from _by_part("Peak memory", "MiB", run.memory, max)
+    yield from _by_part("Median memory", "MiB", run.memory)
+    yield from _by_part("Report to readable metric", "s", [wait for wait, _ in looks])
+    yield from _by_part("One query of each kind", "ms", [sum(ms.values()) for _, ms in looks])
+    for kind in looks[0][1]:
+        yield from _by_part(f"Query: {kind}", "ms", [ms[kind] for _, ms in looks])
+
+
+def _by_part(
+    name: str, unit: str, values: list[float], sum_up: Callable[[list[float]], float] = statistics.median
+) -> Iterator[Figure]:
+    for part in range(PARTS):
+        own = values[part * len(values) // PARTS : (part + 1) * len(values) // PARTS]
+        yield Figure(f"{name}, part {part + 1} of {PARTS}", sum_up(own), unit)
 
 
 def _look_on(run: Run, count: int) -> list[tuple[float, dict[str, float]]]:
